@@ -1,0 +1,16 @@
+# Real recognition without a GPU: the frozen bottom of w2v-BERT is computed once and cached, and a small top is trained.
+model:
+  layers: 16
+  trained_layers: 1
+  adapter: true
+  adapter_width: 256
+  shared_geez_rows: true
+train:
+  max_steps: 750
+  batch_size: 8
+  lr: 3.0e-4
+  top_lr: 1.0e-3
+validate:
+  every_steps: 100
+checkpoint:
+  every_steps: 100

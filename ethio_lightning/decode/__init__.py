@@ -1,0 +1,1 @@
+"""From samples to text, over any backend that gives log-probabilities."""

@@ -1,0 +1,33 @@
+"""What decoding needs of a model, and loading the kind of model that a folder holds."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ethio_lightning.files import Json
+from ethio_lightning.text.vocabulary import Vocabulary
+
+type Samples = NDArray[np.float32]
+type LogProbabilities = NDArray[np.float32]
+
+
+class Backend(Protocol):
+    vocabulary: Vocabulary
+    frame_seconds: float
+    batch_seconds: int
+    """How much audio it is worth giving at once; 0 for one clip at a time."""
+
+    def log_probabilities(self, clips: Sequence[Samples]) -> list[LogProbabilities]:
+        """For each clip of 16 kHz samples, one row a frame and one column a token."""
+
+    def describe(self) -> Json:
+        """Its part of the system tuple."""
+
+
+def load_backend(model: str | Path, device: str, precision: str) -> Backend:
+    from ethio_lightning.model.inference import TorchBackend
+
+    return TorchBackend.load(model, device, precision)

@@ -1,0 +1,69 @@
+"""Cutting a stream of any length into windows that a model can hear at once, at its pauses."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ethio_lightning.data import MAX_CLIP_SECONDS, SAMPLE_RATE
+from ethio_lightning.decode.backend import Samples
+
+_HOP = SAMPLE_RATE // 50
+_SHORTEST, _LONGEST = 3 * 50, 25 * 50
+_PAUSE, _LULL, _CONTEXT = 25, 10, 2 * 50
+"""All in hops: a pause that ends a window, the lull that must do where there is none, and the overlap there."""
+
+
+@dataclass(frozen=True)
+class Window:
+    samples: Samples
+    start: float
+    owns: tuple[float, float] = (-math.inf, math.inf)
+    """Where windows overlap, a word belongs to the one that owns its middle."""
+
+
+def _levels(samples: Samples) -> Samples:
+    """Decibels below full scale, for each hop."""
+    hops = samples[: len(samples) // _HOP * _HOP].reshape(-1, _HOP)
+    return 10 * np.log10(hops.var(axis=1) + 1e-12)
+
+
+def is_silent(samples: Samples) -> bool:
+    """Features are normalised, so a model would hear words in mere hiss."""
+    if len(levels := _levels(samples)) == 0:
+        return True
+    return bool(levels.max() < -70 or (levels.max() < -35 and levels.max() - np.quantile(levels, 0.1) < 6))
+
+
+def _cut(samples: Samples) -> tuple[int, bool]:
+    """The hop at which the first window ends, and whether that is in a pause."""
+    levels = _levels(samples[: (_LONGEST + _CONTEXT) * _HOP])
+    floor, speech = np.quantile(levels, [0.05, 0.9])
+    quiet = levels < max(floor + 0.3 * (speech - floor), speech - 30)
+    edges = np.flatnonzero(np.diff(quiet, prepend=False, append=False)).reshape(-1, 2)
+    for first, end in edges.tolist():
+        if end - first >= _PAUSE and _SHORTEST <= (middle := (first + end) // 2) <= _LONGEST:
+            return middle, True
+    lulls = sliding_window_view(levels[_LONGEST // 2 : _LONGEST], _LULL).mean(axis=1)
+    return _LONGEST // 2 + int(lulls.argmin()) + _LULL // 2, False
+
+
+def windows(blocks: Iterable[Samples]) -> Iterator[Window]:
+    """A clip of up to a minute stays whole, as stock Transformers would hear it."""
+    held, start, owned_from = np.empty(0, np.float32), 0, -math.inf
+    most = MAX_CLIP_SECONDS * SAMPLE_RATE
+    for block in blocks:
+        held = np.concatenate([held, block]) if len(held) else block
+        while len(held) > most:
+            most = (_LONGEST + _CONTEXT) * _HOP
+            hop, in_pause = _cut(held)
+            overlap = 0 if in_pause else _CONTEXT * _HOP
+            owned_to = (start + hop * _HOP) / SAMPLE_RATE
+            yield Window(
+                held[: hop * _HOP + overlap], start / SAMPLE_RATE, (owned_from, math.inf if in_pause else owned_to)
+            )
+            held, start = held[hop * _HOP - overlap :], start + hop * _HOP - overlap
+            owned_from = -math.inf if in_pause else owned_to
+    yield Window(held, start / SAMPLE_RATE, (owned_from, math.inf))

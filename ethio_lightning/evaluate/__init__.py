@@ -1,0 +1,1 @@
+"""Runs a system from clips to rows."""

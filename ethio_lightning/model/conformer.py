@@ -1,0 +1,102 @@
+"""w2v-BERT 2.0 on packed frames: the stock weights under their stock names, with no padding anywhere."""
+
+from typing import Any, override
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torchaudio.compliance import kaldi
+
+from ethio_lightning.model.attention import attend
+from ethio_lightning.model.encoder import Encoder
+from ethio_lightning.model.linear import linear
+from ethio_lightning.model.packed import Packed, convolve, dropout, feed_forward, zero_masked
+
+
+class Conformer(Encoder):
+    def __init__(self, stock: Any, extractor: Any) -> None:
+        super().__init__(stock, extractor)
+        self.layers = self.base.encoder.layers
+
+    @staticmethod
+    def supports(config: Any) -> bool:
+        usual = config.model_type == "wav2vec2-bert" and config.position_embeddings_type == "relative_key"
+        return bool(usual and (config.adapter_kernel_size, config.adapter_stride) == (3, 2))
+
+    @override
+    def inputs(self, samples: NDArray[np.float32]) -> Packed:
+        with torch.autocast("cpu", enabled=False):
+            banks = kaldi.fbank(torch.from_numpy(samples * 2**15)[None], num_mel_bins=self.extractor.num_mel_bins)
+        banks -= banks.mean(0)
+        banks /= (banks.square().sum(0) / (len(banks) - 1) + 1e-7).sqrt()
+        # Frames are stacked in pairs. Stock pads an odd one out, and masks that pair.
+        paired = F.pad(banks, (0, 0, 0, len(banks) % 2), value=self.extractor.padding_value)
+        return Packed.single(paired.view(len(paired) // 2, -1), len(banks) // 2)
+
+    @override
+    def embed(self, inputs: Packed) -> Packed:
+        projection = self.base.feature_projection
+        hidden = dropout(linear(projection.layer_norm(inputs.values), projection.projection), projection.dropout)
+        return zero_masked(inputs.holding(dropout(hidden, self.base.encoder.dropout)))
+
+    @override
+    def run_layer(self, frames: Packed, layer: Any) -> Packed:
+        hidden = frames.values
+        hidden = torch.add(hidden, feed_forward(layer.ffn1_layer_norm(hidden), layer.ffn1), alpha=0.5)
+        attended = _self_attention(frames.holding(layer.self_attn_layer_norm(hidden)), layer.self_attn)
+        hidden = hidden + dropout(attended, layer.self_attn_dropout)
+        hidden = hidden + _convolution(frames.holding(hidden), layer.conv_module)
+        hidden = torch.add(hidden, feed_forward(layer.ffn2_layer_norm(hidden), layer.ffn2), alpha=0.5)
+        return frames.holding(layer.final_layer_norm(hidden))
+
+    @override
+    def finish(self, frames: Packed) -> Packed:
+        if self.base.intermediate_ffn is not None:
+            frames = frames.holding(frames.values + 0.5 * feed_forward(frames.values, self.base.intermediate_ffn))
+        if (adapter := self.base.adapter) is None:
+            return frames
+        if adapter.proj is not None:
+            frames = frames.holding(adapter.proj_layer_norm(linear(frames.values, adapter.proj)))
+        for layer in adapter.layers:
+            frames = _adapter_layer(frames, layer)
+        return frames
+
+    @override
+    def below_layers(self) -> list[nn.Module]:
+        return [self.base.feature_projection, self.base.encoder.dropout]
+
+
+def _self_attention(frames: Packed, attention: Any) -> Tensor:
+    hidden = frames.values
+    relative = attention.position_embeddings_type == "relative_key"
+    attended = attend(
+        (linear(hidden, attention.linear_q), linear(hidden, attention.linear_k), linear(hidden, attention.linear_v)),
+        frames.lengths,
+        frames.valid,
+        attention.num_heads,
+        attention.dropout.p * attention.training,
+        attention.distance_embedding.weight if relative else None,
+        attention.left_max_position_embeddings if relative else 0,
+    )
+    return linear(attended, attention.linear_out)
+
+
+def _convolution(frames: Packed, block: Any) -> Tensor:
+    gated = F.glu(linear(block.layer_norm(frames.values), block.pointwise_conv1))
+    causal = (block.depthwise_conv.kernel_size[0] - 1, 0)
+    mixed = convolve(frames.holding(gated), block.depthwise_conv, causal, read_masked=False).values
+    hidden = block.activation(block.depthwise_layer_norm(mixed))
+    return dropout(linear(hidden, block.pointwise_conv2), block.dropout)
+
+
+def _adapter_layer(frames: Packed, layer: Any) -> Packed:
+    def pooled(norm: nn.LayerNorm, conv: nn.Conv1d) -> Packed:
+        halved = convolve(frames.holding(norm(frames.values)), conv, (1, 1))
+        return halved.holding(F.glu(halved.values))
+
+    residual = pooled(layer.residual_layer_norm, layer.residual_conv)
+    attended = _self_attention(pooled(layer.self_attn_layer_norm, layer.self_attn_conv), layer.self_attn)
+    hidden = residual.values + dropout(attended, layer.self_attn_dropout)
+    return residual.holding(hidden + feed_forward(layer.ffn_layer_norm(hidden), layer.ffn))

@@ -1,0 +1,73 @@
+"""The torch backend: from samples to log-probabilities, for the probe and for a stored model alike."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ethio_lightning import hub
+from ethio_lightning.files import Json
+from ethio_lightning.model import store
+from ethio_lightning.model.acoustic import AcousticModel
+from ethio_lightning.model.device import DTYPES, autocast, choose_device, choose_precision, device_name, tune_cpu
+from ethio_lightning.model.linear import prepare_weights
+from ethio_lightning.model.packed import Packed
+from ethio_lightning.ranks import Rank
+
+_GPU_BATCH_SECONDS = 400
+
+
+def describe(folder: Path, stock: torch.nn.Module, device: torch.device, precision: str) -> Json:
+    """A torch model's part of the system tuple."""
+    return {
+        "model_digest": store.weights_digest(folder),
+        "model_revision": hub.model_revision(folder) or "local",
+        "parameters": sum(parameter.numel() for parameter in stock.parameters()),
+        "engine": f"torch {torch.__version__}",
+        "precision": precision,
+        "device": device_name(device),
+    }
+
+
+class TorchBackend:
+    def __init__(
+        self,
+        model: AcousticModel,
+        precision: str,
+        cached_bottom: Callable[[NDArray[np.float32]], Packed | None] = lambda _: None,
+    ) -> None:
+        self.model, self.precision, self.cached_bottom = model, precision, cached_bottom
+        self.vocabulary, self.frame_seconds = model.vocabulary, model.encoder.frame_seconds
+        # One clip fills a CPU, and alone it is rounded the same way whatever else is transcribed.
+        self.batch_seconds = _GPU_BATCH_SECONDS if model.device.type == "cuda" else 0
+        self.folder = Path()
+
+    @classmethod
+    def load(cls, name: str | Path, device: str = "auto", precision: str = "auto") -> Self:
+        rank = Rank.of_this_process()
+        chosen, folder = choose_device(device, rank.local_index), hub.model_folder(name)
+        tune_cpu(rank.world_size // rank.nodes)
+        model = store.load_model(folder).to(chosen)
+        if precision == "auto":
+            precision = getattr(model.stock.config, "ethio", {}).get("precision", "auto")
+        backend = cls(model, choose_precision(precision, chosen))
+        prepare_weights(model.encoder.base.modules(), DTYPES[backend.precision])
+        backend.folder = folder
+        return backend
+
+    def describe(self) -> Json:
+        return describe(self.folder, self.model.stock, self.model.device, self.precision)
+
+    @torch.no_grad()
+    def log_probabilities(self, clips: Sequence[NDArray[np.float32]]) -> list[NDArray[np.float32]]:
+        model, cached = self.model, [self.cached_bottom(clip) for clip in clips]
+        with autocast(model.device, self.precision):
+            if all(cached):
+                frames = Packed.join([frames for frames in cached if frames]).to(model.device)
+            else:
+                frames = model.bottom(Packed.join([model.inputs(clip) for clip in clips]).to(model.device))
+            logits = model.top(frames)
+        return [clip.numpy() for clip in logits.holding(logits.values.log_softmax(-1).cpu()).clips()]

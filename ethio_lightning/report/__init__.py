@@ -1,0 +1,1 @@
+"""Tables, figures and publication gates, made from files alone."""

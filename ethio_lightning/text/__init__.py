@@ -1,0 +1,1 @@
+"""Languages, text policies and the vocabulary."""
