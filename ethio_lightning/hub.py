@@ -38,7 +38,20 @@ def weight_files(folder: Path) -> list[Path]:
     return []
 
 
-def model_folder(name: str | Path, extra_files: Sequence[str] = (), *, download: bool = True) -> Path:
+def has_language_adapters(folder: Path) -> bool:
+    """MMS keeps a vocabulary for each language, and an adapter's file with it."""
+    vocabulary = folder / "vocab.json"
+    return vocabulary.exists() and any(
+        isinstance(entry, dict) for entry in json.loads(vocabulary.read_bytes()).values()
+    )
+
+
+def _adapter_files(folder: Path, languages: Sequence[str]) -> list[str]:
+    known = json.loads((folder / "vocab.json").read_bytes()) if languages and has_language_adapters(folder) else ()
+    return [f"adapter.{code}.safetensors" for code in languages if code in known]
+
+
+def model_folder(name: str | Path, languages: Sequence[str] = (), *, download: bool = True) -> Path:
     """The folder of a model, given as a folder or a hub id. A cached model is used without asking the hub."""
     folder = Path(name)
     if folder.is_dir():
@@ -53,13 +66,14 @@ def model_folder(name: str | Path, extra_files: Sequence[str] = (), *, download:
     if isinstance(config := try_to_load_from_cache(str(name), "config.json"), str):
         folder = Path(config).parent
         whole = weight_files(folder) and any(folder.glob("*processor_config.json"))
-        if whole and all((folder / file).exists() for file in extra_files):
+        if whole and all((folder / file).exists() for file in _adapter_files(folder, languages)):
             return folder
     if not download:
         raise EthioError(f"{name} is not on this machine. Run `ethio fetch {name}` where there is a network.")
+    adapters = [f"adapter.{code}.safetensors" for code in languages]
     with _reaching(str(name)):
         for weights in _WEIGHTS:
-            folder = Path(snapshot_download(str(name), allow_patterns=[*_SMALL_FILES, weights, *extra_files]))
+            folder = Path(snapshot_download(str(name), allow_patterns=[*_SMALL_FILES, weights, *adapters]))
             if weight_files(folder):
                 return folder
     raise EthioError(f"{name} has no weights in Transformers' format. Check the name, or run `ethio fetch {name}`.")

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ethio_lightning.ranks import Rank
+
 MARKER_VARIABLE = "ETHIO_REQUEUE_MARKER"
 
 
@@ -28,14 +30,14 @@ class StopRequest:
         if self.signal in {None, signal.SIGUSR1}:
             self.signal = number
 
-    def exit_status(self, rank: int) -> int:
+    def exit_status(self) -> int:
         """For a process that stopped early with its work saved. The launcher requeues where it finds the marker.
 
         A rank that exits non-zero would get the others killed, perhaps in the middle of a save.
         """
         if marker := os.environ.get(MARKER_VARIABLE):
             Path(marker).touch()
-        return 0 if marker or rank else 128 + (self.signal or signal.SIGTERM)
+        return 0 if marker or Rank.of_this_process().index else 128 + (self.signal or signal.SIGTERM)
 
 
 @contextmanager

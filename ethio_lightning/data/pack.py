@@ -20,7 +20,7 @@ from ethio_lightning.data.sources import Cutter, open_source
 from ethio_lightning.data.sources.parquet import Selection
 from ethio_lightning.data.writer import ShardWriter
 from ethio_lightning.errors import EthioError
-from ethio_lightning.files import claim, digest, read_json, read_log, replacing, sha256, write_json, write_jsonl
+from ethio_lightning.files import Json, claim, digest, read_json, read_log, replacing, sha256, write_json, write_jsonl
 from ethio_lightning.progress import Bar, say
 
 _CLIPS_PER_TASK = 8
@@ -33,11 +33,13 @@ def pack(
     *,
     columns: Mapping[str, str] | None = None,
     capture: str = "file-replay",
+    synthetic: bool = False,
     cut: Cutter | None = None,
 ) -> Shards:
     staging = out / STAGING
     source = open_source(source_name, selection, staging, columns or {}, cut)
-    request = digest([[[part.name, part.fingerprint] for part in source.parts], sorted(selection.languages), capture])
+    marks = {"capture": capture, "synthetic": synthetic}
+    request = digest([[[part.name, part.fingerprint] for part in source.parts], sorted(selection.languages), marks])
     with claim(out):
         if _already_packed(out, request):
             say(f"{out} is packed already.")
@@ -52,7 +54,7 @@ def pack(
                     raise EthioError(f"No clip of {source_name} could be packed.{cause}")
                 writer.end_shards()
             _write_index(out, writer.journal)
-            _write_manifest(out, source, writer, request, capture)
+            _write_manifest(out, source, writer, {"request": request} | marks)
         shutil.rmtree(staging, ignore_errors=True)
     return Shards(out)
 
@@ -142,14 +144,13 @@ def _write_index(out: Path, journal: Path) -> None:
             index.write_table(pa.Table.from_pylist(list(batch), schema))
 
 
-def _write_manifest(out: Path, source: Source, writer: ShardWriter, request: str, capture: str) -> None:
+def _write_manifest(out: Path, source: Source, writer: ShardWriter, marks: Json) -> None:
     names = sorted(writer.sizes)
     with ThreadPoolExecutor() as pool:
         digests = pool.map(sha256, (out / name for name in names))
     manifest = {
         "format_version": FORMAT_VERSION,
-        "request": request,
-        "capture": capture,
+        **marks,
         "splitting": source.splitting,
         "source": {"name": source.name, "revision": source.revision, "sha256": writer.finished_parts},
         "shards": {

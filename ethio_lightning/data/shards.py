@@ -62,6 +62,12 @@ class Shards:
     def _damaged(self, name: str, how: str) -> DamagedClipError:
         return DamagedClipError(f"{self.folder / name} {how}. Run the same `ethio pack` again to restore it.")
 
+    @property
+    def name(self) -> str:
+        """The corpus's name on the hub, or else its folder's."""
+        source = self.manifest["source"]["name"]
+        return str(source if "/" in source else self.folder.resolve().name)
+
     @cached_property
     def digest(self) -> str:
         """Names the rows and their audio, wherever the folder lies and whichever library wrote the index."""

@@ -7,11 +7,15 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ethio_lightning.config import precision_name
 from ethio_lightning.files import Json
 from ethio_lightning.text.vocabulary import Vocabulary
 
 type Samples = NDArray[np.float32]
 type LogProbabilities = NDArray[np.float32]
+
+
+ONNX_DESCRIPTION = "onnx.json"
 
 
 class Backend(Protocol):
@@ -28,6 +32,11 @@ class Backend(Protocol):
 
 
 def load_backend(model: str | Path, device: str, precision: str) -> Backend:
+    if Path(model, ONNX_DESCRIPTION).exists():
+        from ethio_lightning.decode.onnx_backend import OnnxBackend
+
+        return OnnxBackend(Path(model), precision if precision == "int8" else precision_name(precision))
+    precision = precision_name(precision)
     from ethio_lightning.model.inference import TorchBackend
 
     return TorchBackend.load(model, device, precision)

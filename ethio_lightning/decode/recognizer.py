@@ -7,14 +7,15 @@ from typing import Self
 
 import numpy as np
 
-from ethio_lightning.config import precision_name
 from ethio_lightning.data import SAMPLE_RATE
 from ethio_lightning.decode.backend import Backend, LogProbabilities, Samples, load_backend
-from ethio_lightning.decode.search import first_language, greedy, to_words
+from ethio_lightning.decode.lm.beam import WIDTH, Guide, beam_search
+from ethio_lightning.decode.lm.store import LanguageModels, Weights
+from ethio_lightning.decode.search import first_language, force, greedy, to_words
 from ethio_lightning.decode.transcript import Segment, Transcript
 from ethio_lightning.decode.windows import Window, is_silent, windows
 from ethio_lightning.errors import EthioError
-from ethio_lightning.files import Json
+from ethio_lightning.files import Json, digest
 from ethio_lightning.text.languages import LANGUAGES, language_code, script_of_text
 
 type Audio = str | os.PathLike[str] | bytes | np.ndarray
@@ -40,16 +41,31 @@ def _blocks(audio: Audio) -> Iterator[Samples]:
 
 
 class Recognizer:
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    def __init__(self, backend: Backend, lm: LanguageModels | None = None, terms: Sequence[str] = ()) -> None:
+        self.backend, self.lm, self.terms = backend, lm, list(terms)
+        self._guides: dict[str, Guide] = {}
+        known = set(backend.vocabulary.languages.values())
+        if lm and known and not known & lm.models.keys():
+            raise EthioError(f"The LM is for {', '.join(lm.models)}, which the model does not have.")
 
     @classmethod
-    def load(cls, model: str | Path, *, device: str = "auto", precision: str = "auto") -> Self:
-        """`model` is a folder or a hub id in Transformers' CTC format."""
-        return cls(load_backend(model, device, precision_name(precision)))
+    def load(
+        cls,
+        model: str | Path,
+        *,
+        lm: str | Path | None = None,
+        terms: Sequence[str] = (),
+        device: str = "auto",
+        precision: str = "auto",
+    ) -> Self:
+        """`model` is a folder or a hub id in Transformers' CTC format, or a folder from `ethio export --onnx`."""
+        models = LanguageModels(Path(lm)) if lm else None
+        return cls(load_backend(model, device, precision), models, [terms] if isinstance(terms, str) else terms)
 
     def describe(self) -> Json:
-        return self.backend.describe() | {"decoder": "greedy", "lm_digest": "none"}
+        decoder = f"beam search, {WIDTH} wide" if self.lm or self.terms else "greedy"
+        decoder += f", terms {digest(sorted(self.terms))[:16]}" if self.terms else ""
+        return self.backend.describe() | {"decoder": decoder, "lm_digest": self.lm.digest if self.lm else "none"}
 
     def transcribe(self, audio: Audio, language: str | None = None) -> Transcript:
         """`audio` is a file of any length, its bytes, or mono samples at 16 kHz. `language` overrules the model."""
@@ -60,7 +76,7 @@ class Recognizer:
         segments: list[list[Segment]] = [[] for _ in recordings]
         numbered = ((number, window) for number, audio in enumerate(recordings) for window in windows(_blocks(audio)))
         for number, window, scores in self.hear(numbered):
-            segments[number].append(self._segment(window, scores, forced))
+            segments[number].append(self.decode(window, scores, forced))
         return [Transcript(tuple(found)) for found in segments]
 
     def known_language(self, spelling: str | None) -> str | None:
@@ -93,11 +109,22 @@ class Recognizer:
         foreign = [len(token) == 1 and script_of_text(token) not in own for token in self.backend.vocabulary.tokens]
         return np.where(foreign, np.float32(_IMPOSSIBLE), scores)
 
-    def _segment(self, window: Window, scores: LogProbabilities, forced: str | None) -> Segment:
+    def _guide(self, language: str | None) -> Guide | None:
+        """None where greedy decoding is all there is to do. With no language named, a lone LM is the one to use."""
+        models, weights = (self.lm.models, self.lm.weights) if self.lm else ({}, {})
+        code = language or (next(iter(models)) if len(models) == 1 else "")
+        if code not in self._guides and (code in models or self.terms):
+            vocabulary = self.backend.vocabulary
+            self._guides[code] = Guide(vocabulary, code, models.get(code), weights.get(code, Weights()), self.terms)
+        return self._guides.get(code)
+
+    def decode(self, window: Window, scores: LogProbabilities, forced: str | None = None) -> Segment:
         vocabulary = self.backend.vocabulary
         scores = self._within_script(scores, forced) if forced else scores
         emissions = greedy(scores, vocabulary.blank)
         language = forced or first_language(emissions, vocabulary)
+        if guide := self._guide(language):
+            emissions = force(scores, beam_search(scores, vocabulary.blank, guide), vocabulary.blank)
         words = to_words(emissions, scores, vocabulary, window.start, self.backend.frame_seconds)
         first, last = window.owns
         owned = tuple(word for word in words if first <= (word.start + word.end) / 2 < last)

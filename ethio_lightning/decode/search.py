@@ -1,6 +1,6 @@
 """From log-probabilities to words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from ethio_lightning.decode.backend import LogProbabilities
 from ethio_lightning.decode.transcript import Word
-from ethio_lightning.text.vocabulary import Vocabulary
+from ethio_lightning.text.vocabulary import Vocabulary, frames_needed
 
 
 class Emission(NamedTuple):
@@ -17,12 +17,26 @@ class Emission(NamedTuple):
     end_frame: int
 
 
-def greedy(scores: LogProbabilities, blank: int) -> list[Emission]:
+def _runs(best: np.ndarray, blank: int) -> list[Emission]:
     """Repeats are merged before blanks go, so that the blank in `o _ o` keeps a doubled letter."""
-    best = scores.argmax(1)
     starts = np.flatnonzero(np.diff(best, prepend=-1)).tolist()
     runs = map(Emission, best[starts].tolist(), starts, [*starts[1:], len(best)])
     return [run for run in runs if run.token != blank]
+
+
+def greedy(scores: LogProbabilities, blank: int) -> list[Emission]:
+    return _runs(scores.argmax(1), blank)
+
+
+def force(scores: LogProbabilities, tokens: Sequence[int], blank: int) -> list[Emission]:
+    """Where the given tokens most probably lie; nothing if there are too few frames for them."""
+    if not tokens or frames_needed(tokens) > len(scores):
+        return []
+    import torch
+    from torchaudio.functional import forced_align
+
+    path = forced_align(torch.tensor(scores)[None], torch.tensor([tokens], dtype=torch.int32), blank=blank)[0]
+    return _runs(path[0].numpy(), blank)
 
 
 def first_language(emissions: Iterable[Emission], vocabulary: Vocabulary) -> str | None:

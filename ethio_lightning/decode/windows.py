@@ -50,20 +50,20 @@ def _cut(samples: Samples) -> tuple[int, bool]:
     return _LONGEST // 2 + int(lulls.argmin()) + _LULL // 2, False
 
 
-def windows(blocks: Iterable[Samples]) -> Iterator[Window]:
-    """A clip of up to a minute stays whole, as stock Transformers would hear it."""
+def windows(
+    blocks: Iterable[Samples], whole_seconds: int = MAX_CLIP_SECONDS, *, overlap: bool = True
+) -> Iterator[Window]:
+    """A clip of up to `whole_seconds` stays whole, as stock Transformers would hear it."""
     held, start, owned_from = np.empty(0, np.float32), 0, -math.inf
-    most = MAX_CLIP_SECONDS * SAMPLE_RATE
+    most = whole_seconds * SAMPLE_RATE
     for block in blocks:
         held = np.concatenate([held, block]) if len(held) else block
         while len(held) > most:
             most = (_LONGEST + _CONTEXT) * _HOP
             hop, in_pause = _cut(held)
-            overlap = 0 if in_pause else _CONTEXT * _HOP
-            owned_to = (start + hop * _HOP) / SAMPLE_RATE
-            yield Window(
-                held[: hop * _HOP + overlap], start / SAMPLE_RATE, (owned_from, math.inf if in_pause else owned_to)
-            )
-            held, start = held[hop * _HOP - overlap :], start + hop * _HOP - overlap
-            owned_from = -math.inf if in_pause else owned_to
+            shared = _CONTEXT * _HOP if overlap and not in_pause else 0
+            owned_to = (start + hop * _HOP) / SAMPLE_RATE if shared else math.inf
+            yield Window(held[: hop * _HOP + shared], start / SAMPLE_RATE, (owned_from, owned_to))
+            held, start = held[hop * _HOP - shared :], start + hop * _HOP - shared
+            owned_from = owned_to if shared else -math.inf
     yield Window(held, start / SAMPLE_RATE, (owned_from, math.inf))

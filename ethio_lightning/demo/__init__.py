@@ -1,0 +1,1 @@
+"""The demo, and its corpus of synthetic speech."""

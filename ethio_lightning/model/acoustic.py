@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ethio_lightning.model.conformer import Conformer
-from ethio_lightning.model.encoder import MIN_SAMPLES, Encoder
+from ethio_lightning.model.encoder import Encoder, at_least_a_frame
 from ethio_lightning.model.packed import Packed, dropout
 from ethio_lightning.model.wav2vec2 import Wav2Vec2
 from ethio_lightning.text.geez import shared_parts
@@ -61,7 +61,7 @@ class AcousticModel(nn.Module):
         return self.stock.lm_head.weight.device
 
     def inputs(self, samples: NDArray[np.float32]) -> Packed:
-        return self.encoder.inputs(np.pad(samples, (0, max(MIN_SAMPLES - len(samples), 0))))
+        return self.encoder.inputs(at_least_a_frame(samples))
 
     def bottom(self, inputs: Packed) -> Packed:
         """The frozen part, which a cache can stand in for."""

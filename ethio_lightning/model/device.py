@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from ethio_lightning.errors import EthioError
+from ethio_lightning.ranks import Rank
 
 DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -53,6 +54,14 @@ def choose_precision(wanted: str, device: torch.device) -> str:
     features = torch.cpu.get_capabilities()
     has_bf16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
     return ("bf16-mixed" if has_bf16 else "32-true") if wanted == "auto" else wanted
+
+
+def device_and_precision(device: str, precision: str) -> tuple[torch.device, str]:
+    """For inference in this process, which may be one of a job's."""
+    rank = Rank.of_this_process()
+    tune_cpu(rank.world_size // rank.nodes)
+    chosen = choose_device(device, rank.local_index)
+    return chosen, choose_precision(precision, chosen)
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

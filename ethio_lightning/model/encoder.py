@@ -16,6 +16,10 @@ MIN_SAMPLES = 800
 """A shorter clip is padded with silence: it would have no frame, or no variance to normalise by."""
 
 
+def at_least_a_frame(samples: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.pad(samples, (0, max(MIN_SAMPLES - len(samples), 0)))
+
+
 class Encoder:
     """Runs the stock model's own weights. This base class runs its stock code too, one clip at a time."""
 

@@ -12,10 +12,9 @@ from ethio_lightning import hub
 from ethio_lightning.files import Json
 from ethio_lightning.model import store
 from ethio_lightning.model.acoustic import AcousticModel
-from ethio_lightning.model.device import DTYPES, autocast, choose_device, choose_precision, device_name, tune_cpu
+from ethio_lightning.model.device import DTYPES, autocast, device_and_precision, device_name
 from ethio_lightning.model.linear import prepare_weights
 from ethio_lightning.model.packed import Packed
-from ethio_lightning.ranks import Rank
 
 _GPU_BATCH_SECONDS = 400
 
@@ -47,13 +46,12 @@ class TorchBackend:
 
     @classmethod
     def load(cls, name: str | Path, device: str = "auto", precision: str = "auto") -> Self:
-        rank = Rank.of_this_process()
-        chosen, folder = choose_device(device, rank.local_index), hub.model_folder(name)
-        tune_cpu(rank.world_size // rank.nodes)
-        model = store.load_model(folder).to(chosen)
+        folder = hub.model_folder(name)
+        model = store.load_model(folder)
         if precision == "auto":
             precision = getattr(model.stock.config, "ethio", {}).get("precision", "auto")
-        backend = cls(model, choose_precision(precision, chosen))
+        chosen, precision = device_and_precision(device, precision)
+        backend = cls(model.to(chosen), precision)
         prepare_weights(model.encoder.base.modules(), DTYPES[backend.precision])
         backend.folder = folder
         return backend

@@ -1,11 +1,18 @@
 """The paired test between two systems."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ethio_lightning.errors import EthioError
 from ethio_lightning.files import Json
 from ethio_lightning.score.counts import WORDS, Scored, rate, word_errors
 from ethio_lightning.score.statistics import Estimate
+from ethio_lightning.text.policies import POLICIES
+
+
+def paired_tests(first: Sequence[Json], second: Sequence[Json]) -> Json:
+    return {name: paired_test(Scored.under(name, first), Scored.under(name, second)) for name in POLICIES}
 
 
 def paired_test(first: Scored, second: Scored) -> Json:

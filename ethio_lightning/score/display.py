@@ -17,6 +17,10 @@ def percent_range(interval: Sequence[float] | None) -> str:
     return ABSENT if interval is None else f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
 
 
+def p_value(value: float | None) -> str:
+    return ABSENT if value is None else f"{value:.3f}"
+
+
 def plain_table(rows: Sequence[Sequence[object]]) -> str:
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     aligned = (
@@ -51,4 +55,11 @@ def scores_text(scores: Json) -> str:
         notes.append(f"LID accuracy: {percent(accuracy)}%")
     if unusual := [f"{count} {status}" for status, count in scores["statuses"].items() if status != "ok"]:
         notes.append(f"Rows not ok, all scored: {', '.join(unusual)}.")
+    for policy, test in scores.get("paired_test", {}).items():
+        notes.append(
+            f"Paired test, {policy} policy: WER less the other system's is {percent(test['difference'], '+')} points "
+            f"({percent_range(test['interval'])}), p = {p_value(test['p_value'])}."
+        )
+    if scores.get("synthetic"):
+        notes.append("These figures are for synthetic speech.")
     return "\n".join([plain_table(table), *notes]).rstrip()

@@ -23,6 +23,11 @@ HARMLESS = (
 )
 
 
+def settings_but_lid_token(config: Config) -> Json:
+    """What two runs share when one is the other's ablation."""
+    return {key: value for key, value in flatten(asdict(config)) if not key.startswith((*HARMLESS, "model.lid_token"))}
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -46,6 +51,10 @@ class RunFolder:
     @property
     def model(self) -> Path:
         return self.path / "model"
+
+    @property
+    def finished(self) -> Path:
+        return self.path / "finished"
 
     def read_facts(self) -> Json:
         if not self.facts.exists():
@@ -84,6 +93,7 @@ class RunFolder:
             )
 
     def record(self, config: Config, facts: Json) -> None:
+        self.finished.unlink(missing_ok=True)
         identity = self.read_facts()["wandb_id"] if self.holds_work() else uuid.uuid4().hex[:16]
         write_json(self.facts, {"format_version": FORMAT_VERSION, "wandb_id": identity} | facts)
         write_text(self.config, yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True))

@@ -29,6 +29,7 @@ from ethio_lightning.train.callback import StepCallback, is_due, on_any_rank
 from ethio_lightning.train.module import CtcModule, warmup_steps
 
 _LONG_VALIDATION_CLIPS = 1000
+_BLANKS_ARE_NORMAL_UNTIL = 20
 
 
 def balanced_subset(clips: Sequence[Clip], count: int | None) -> list[Clip]:
@@ -103,7 +104,9 @@ class Probe(_Decoding):
         module.record["probe/transcripts"] = [
             {name: row.get(name) for name in shown} for row in rows[: config.probe.transcripts]
         ]
-        late = step >= max(2 * warmup_steps(module.total_steps, config.train.warmup), module.total_steps // 5)
+        late = step >= max(
+            2 * warmup_steps(module.total_steps, config.train.warmup), module.total_steps // 5, _BLANKS_ARE_NORMAL_UNTIL
+        )
         if late and not any(scored.hypotheses) and not self.warned_of_blanks and module.trainer.is_global_zero:
             self.warned_of_blanks = True
             say(

@@ -13,7 +13,7 @@ import torch
 from ethio_lightning import __version__
 from ethio_lightning.config import Config
 from ethio_lightning.errors import EthioError, first_line
-from ethio_lightning.files import Json, claim
+from ethio_lightning.files import Json, claim, digest
 from ethio_lightning.model.device import autocast
 from ethio_lightning.progress import say
 from ethio_lightning.ranks import Rank
@@ -22,7 +22,7 @@ from ethio_lightning.train.callback import on_any_rank
 from ethio_lightning.train.checkpoints import AtomicCheckpointIO, BestModel, Checkpointer, Writer
 from ethio_lightning.train.corpus import open_shards
 from ethio_lightning.train.data import StepData
-from ethio_lightning.train.folder import RunFolder
+from ethio_lightning.train.folder import RunFolder, settings_but_lid_token
 from ethio_lightning.train.metrics import MetricsLog, RestartStopwatch, Stopwatch
 from ethio_lightning.train.module import warmup_steps
 from ethio_lightning.train.probe import Probe, Validation, balanced_subset
@@ -90,6 +90,7 @@ def _facts(setup: Setup, contents: Json) -> Json:
         "total_steps": module.total_steps,
         "warmup_steps": warmup_steps(module.total_steps, module.config.train.warmup),
         "languages": corpus.languages,
+        "synthetic": any(shards.manifest["synthetic"] for shards in corpus.folders),
         "train_clips": len(corpus.usable),
         "validation_clips": len(corpus.validation),
         "left_out": dict(corpus.left_out),
@@ -100,12 +101,14 @@ def _model_notes(setup: Setup) -> Json:
     config, corpus = setup.module.config, setup.data.corpus
     encoder = config.model.encoder
     earlier = getattr(setup.module.model.stock.config, "ethio", {})
-    corpora = [*earlier.get("corpora", []), *(shards.manifest["source"]["name"] for shards in corpus.folders)]
+    corpora = [*earlier.get("corpora", []), *(shards.name for shards in corpus.folders)]
     return {
         "encoder": earlier.get("encoder") or (Path(encoder).name if Path(encoder).is_dir() else encoder),
         "corpora": list(dict.fromkeys(corpora)),
         "languages": corpus.languages,
         "policy": config.text.policy,
+        "synthetic": any(shards.manifest["synthetic"] for shards in corpus.folders),
+        "settings_digest": digest(settings_but_lid_token(config)),
         "lid_token": config.model.lid_token,
         "precision": "32-true" if config.train.precision == "32-true" else "auto",
     }
@@ -154,6 +157,7 @@ def train(config: Config, stop: StopRequest | None = None, callbacks: Sequence[L
         if checkpointer.interrupted or step < module.total_steps:
             say(f"Stopped after step {step:,}, with everything saved. The same command goes on from there.")
         else:
+            run.finished.touch()
             print(
                 f"Finished {step:,} steps. The best model, from step {best.standing.get('step', step):,}, is {run.model}"
             )

@@ -1,0 +1,40 @@
+"""The `ethio` command: parsing, and turning errors into one message."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from ethio_lightning.cli.arguments import build_parser
+from ethio_lightning.errors import EthioError
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command, and give its exit status."""
+    parser = build_parser()
+    options = vars(parser.parse_args(arguments))
+    from ethio_lightning.cli import verbs
+
+    try:
+        return getattr(verbs, options.pop("verb"))(**options) or 0
+    except EthioError as error:
+        message = str(error)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
+    except KeyboardInterrupt:
+        print("ethio: interrupted.", file=sys.stderr)
+        return 130
+    print(f"ethio: {message}", file=sys.stderr)
+    return 1
+
+
+def main() -> int:
+    status = run(sys.argv[1:])
+    if sys.argv[1:2] == ["train"]:
+        # All is saved by now. Tearing down a process group whose peer has died, or a stuck W&B, could hang the job.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    return status

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# sbatch launch/evaluate.sh MODEL SHARDS --out RESULT [...]
+#SBATCH --job-name=ethio-evaluate
+#SBATCH --nodes=1
+#SBATCH --gres=gpu:1
+#SBATCH --cpus-per-task=8
+#SBATCH --mem-per-cpu=5G
+#SBATCH --time=04:00:00
+#SBATCH --signal=USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# Slurm runs a copy of this file, so submit from the checkout, or export ETHIO_HOME to name it.
+# shellcheck source=launch/common.sh
+source "${ETHIO_HOME:-.}/launch/common.sh" || { echo "Submit from the checkout, or export ETHIO_HOME." >&2; exit 1; }
+run_requeued evaluate "$@"
