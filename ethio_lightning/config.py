@@ -1,4 +1,4 @@
-"""Recipes: every key with its default, and loading a recipe with overrides. The defaults are the paper's w2v-BERT run."""
+"""Recipes: every key with its default, and loading a recipe with overrides."""
 
 import math
 from collections.abc import Iterator, Sequence

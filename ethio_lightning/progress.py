@@ -39,7 +39,7 @@ class Bar:
             refresh_per_second=2,
         )
         self._on_terminal = visible and sys.stderr.isatty() and not nested
-        self._task = self._live.add_task("", total=total, completed=done)
+        self._task = self._live.add_task("", total=total)
 
     def __enter__(self) -> Self:
         if self._on_terminal:

@@ -47,7 +47,7 @@ class Columns:
         return [name for name in (*self.required, *self.chosen) if not self._candidates(name, header)]
 
     def rename(self, header: Sequence[str], where: str) -> list[str]:
-        ours = {}
+        ours: dict[str, str] = {}
         for name in self.synonyms:
             found = self._candidates(name, header)
             if len(found) > 1:

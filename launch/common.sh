@@ -37,6 +37,13 @@ run_requeued() {
   [[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
   export ETHIO_REQUEUE_MARKER=$PWD/.requeue-$job
   rm -f "$ETHIO_REQUEUE_MARKER"
+  if [[ -n ${ETHIO_TASK_LIST:-} ]]; then # sweep.sh lists each task's arguments, quoted by printf %q
+    eval "set -- $1 $(sed -n "$((SLURM_ARRAY_TASK_ID + 1))p" "$ETHIO_TASK_LIST")"
+    if [[ $1 == evaluate && -e $(dirname "$2")/run.json && ! -e $(dirname "$2")/finished ]]; then
+      echo "The run of $2 has not finished, so it is not evaluated." >&2
+      return 1
+    fi
+  fi
   size_tasks
   srun --kill-on-bad-exit=1 "${size[@]}" ethio "$@" || status=$?
 

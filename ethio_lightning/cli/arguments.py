@@ -46,7 +46,9 @@ def _add_decoding(parser: ArgumentParser) -> None:
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="ethio",
-        description="Speech recognition with language identification for Amharic, Tigrinya, Oromo, Sidaama and Wolaytta.",
+        description=(
+            "Speech recognition with language identification for Amharic, Tigrinya, Oromo, Sidaama and Wolaytta."
+        ),
         suggest_on_error=True,
     )
     parser.add_argument("--version", action="version", version=__version__)

@@ -107,7 +107,7 @@ def stream_audio(source: Path | bytes) -> Iterator[Samples]:
         ):
             for block in _resampled(_frames(container)):
                 heard += len(block)
-                yield to_pcm(block).astype(np.float32) / _PCM_SCALE
+                yield np.divide(to_pcm(block), _PCM_SCALE, dtype=np.float32)
     except av.FFmpegError as error:
         raise UnreadableAudioError(f"it does not decode as audio ({error.strerror})") from error
     except OSError as error:

@@ -43,7 +43,10 @@ class StepPlan:
         return epoch, clips, random.permutation(self.steps_per_epoch)
 
     def clips(self, step: int) -> Indices:
-        """The clips of a step, counted from 1. One step an epoch is short where the batch does not divide the corpus."""
+        """The clips of a step, counted from 1.
+
+        One step an epoch is short where the batch does not divide the corpus.
+        """
         epoch, position = divmod(step - 1, self.steps_per_epoch)
         # Loader threads ask at once, and at an epoch's end for different epochs.
         planned = self._epoch

@@ -67,7 +67,10 @@ class ShardWriter:
         return shards[-1] if shards and self.sizes[shards[-1]] < SHARD_BYTES else f"{split}-{len(shards):06d}.tar"
 
     def admit(self, record: Record) -> Record:
-        """Give the next record an id of its own and a key. A dot in a key would split the sample, so keys are counted."""
+        """Give the next record an id of its own and a key.
+
+        A dot in a key would split the sample, so keys are counted.
+        """
         unique, copy = record.row["id"], 1
         while unique in self._ids:
             copy += 1

@@ -113,7 +113,10 @@ class Aligner:
         return _Heard(joined, np.concatenate(times), text, frames, samples / SAMPLE_RATE)
 
     def _letter_frames(self, letters: str, heard: _Heard) -> np.ndarray:
-        """Each letter's frame, or -1. Runs that the model heard exactly are anchors; between them the letters are forced."""
+        """Each letter's frame, or -1.
+
+        Runs that the model heard exactly are anchors; between them the letters are forced.
+        """
         frames = np.full(len(letters), -1)
         runs = [
             run for run in Levenshtein.opcodes(letters, heard.text).as_matching_blocks() if run.size >= _ANCHOR_LETTERS

@@ -34,7 +34,8 @@ def run_demo(out: Path, overrides: Sequence[str]) -> None:
     found = scores["paper"]
     print(f"\n{scores_text(scores)}\n")
     print(
-        f"On synthetic speech from unseen voices, the tiny model names the language of {percent(found['lid_accuracy'])}% "
+        "On synthetic speech from unseen voices, "
+        f"the tiny model names the language of {percent(found['lid_accuracy'])}% "
         f"of clips, and transcribes the five languages with a WER of {percent(found['micro_wer'])}% (paper policy)."
     )
     print(f"Open {page}")

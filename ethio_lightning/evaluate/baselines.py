@@ -45,7 +45,10 @@ class _Baseline:
 
 
 class _Generating(_Baseline):
-    """A model that writes a token at a time, up to its own maximum. A row that reaches it is marked, and still scored."""
+    """A model that writes a token at a time, up to its own maximum.
+
+    A row that reaches it is marked, and still scored.
+    """
 
     window_seconds = 30
     max_tokens: int

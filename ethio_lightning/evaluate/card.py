@@ -38,7 +38,8 @@ def model_card(
     scores = []
     if standing.get("score") is not None:
         scores.append(
-            f"| validation, which chose step {standing['step']} | as trained | {percent(standing['wer'])} | | {percent(standing['cer'])} | |"
+            f"| validation, which chose step {standing['step']} | as trained | {percent(standing['wer'])} | | "
+            f"{percent(standing['cer'])} | |"
         )
     for result in results:
         corpus = result.system["corpus"]

@@ -54,7 +54,8 @@ def import_result(
         raise EthioError(f"{out} holds a result already. Choose another --out, or delete it first.")
     if unknown := [key for key in declared if key not in _DECLARED]:
         raise EthioError(
-            f"--system {unknown[0]}: did you mean {nearest(unknown[0], _DECLARED)}? The fields are {', '.join(_DECLARED)}."
+            f"--system {unknown[0]}: did you mean {nearest(unknown[0], _DECLARED)}? The fields are "
+            f"{', '.join(_DECLARED)}."
         )
     system: Json = dict.fromkeys(_DECLARED) | provenance.code() | {"capture": rows[0].get("capture")} | dict(declared)
     try:

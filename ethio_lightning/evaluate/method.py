@@ -29,7 +29,8 @@ def describe_corpus(shards: Shards, split: str, clips: Sequence[Json]) -> Json:
 def freeze(folders: Sequence[Path], split: str, policy: str, out: Path) -> None:
     if out.exists():
         raise EthioError(f"{out} exists, and a frozen method is never rewritten. Choose another --out.")
-    corpora, names = [], {}
+    corpora = []
+    names: Json = {}
     for shards in map(Shards, folders):
         clips = shards.require(split)
         corpora.append(describe_corpus(shards, split, clips))

@@ -142,7 +142,8 @@ def evaluate(request: Request, stop: StopRequest | None = None, system: System |
         done = {entry["row"]["id"] for entry in _entries(out)}
         lengths = np.array([clip["samples"] or 0 for clip in clips])
         share = [clips[position] for position in share_of_rank(lengths, rank.index, rank.world_size)]
-        # By language, for systems that switch adapters; then in no order of length, so that the timed clips are typical.
+        # By language, for systems that switch adapters; then in no order of length, so that the timed clips are
+        # typical.
         todo = sorted(
             (clip for clip in share if clip["id"] not in done),
             key=lambda clip: (clip["language"], hashlib.sha256(clip["id"].encode()).digest()),

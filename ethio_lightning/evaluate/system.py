@@ -70,7 +70,10 @@ def reference_row(shards: Shards, clip: Json) -> Json:
 
 
 def _answer(system: System, clips: Sequence[Samples], languages: Sequence[str]) -> list[Hypothesis]:
-    """A clip that the model itself cannot take fails alone. A fault of the machine stops the run, which can go on later."""
+    """A clip that the model itself cannot take fails alone.
+
+    A fault of the machine stops the run, which can go on later.
+    """
     try:
         return system.transcribe(clips, languages)
     except (ValueError, IndexError) as error:

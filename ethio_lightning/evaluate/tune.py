@@ -50,8 +50,10 @@ def _tune(recognizer: Recognizer, models: LanguageModels, shards: Shards, langua
     before, after = scores(None), scores(best)
     models.store_weights(language, best, {"clips": len(clips), "wer": after["wer"], "cer": after["cer"]})
     return (
-        f"{language}: weight {best.lm:g}, letter bonus {best.letter_bonus:g}. On {len(clips)} validation clips, under the "
-        f"faithful policy, WER {percent(before['wer'])} to {percent(after['wer'])}%, CER {percent(before['cer'])} to {percent(after['cer'])}%"
+        f"{language}: weight {best.lm:g}, letter bonus {best.letter_bonus:g}. "
+        f"On {len(clips)} validation clips, under the "
+        f"faithful policy, WER {percent(before['wer'])} to {percent(after['wer'])}%, "
+        f"CER {percent(before['cer'])} to {percent(after['cer'])}%"
     )
 
 

@@ -22,6 +22,8 @@ from ethio_lightning.text.vocabulary import Vocabulary
 class AcousticModel(nn.Module):
     """Holds a stock CTC model of Transformers, and runs its weights through our own layers."""
 
+    parts_of_token: Tensor
+
     def __init__(self, stock: Any, extractor: Any, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.stock, self.vocabulary = stock, vocabulary
@@ -45,7 +47,9 @@ class AcousticModel(nn.Module):
         return {inner for module in self._frozen for inner in module.modules()}
 
     def share_geez_rows(self) -> None:
-        """Let each Ge'ez row of the head add a vector for its consonant and one for its vowel, so rare letters learn too."""
+        """Let each Ge'ez row of the head add a vector for its consonant and one for its vowel, so rare letters
+        learn too.
+        """
         self.register_buffer("parts_of_token", torch.tensor(shared_parts(self.vocabulary.tokens)), persistent=False)
         self.head_parts = nn.Parameter(torch.zeros(self.parts_of_token.shape[1], self.stock.lm_head.in_features))
 

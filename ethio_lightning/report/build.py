@@ -73,7 +73,7 @@ def _limitations(study: Study) -> list[str]:
 def _save(sections: list[Section], out: Path) -> list[str]:
     """Write each exhibit's files, note in its section what the page needs of it, and give the files' names."""
     used: Counter[str] = Counter()
-    written = []
+    written: list[str] = []
     for section in sections:
         for exhibit in section.exhibits:
             used[exhibit.slug] += 1

@@ -81,7 +81,7 @@ class Bundle:
             "recompute": "ethio score systems/NAME/rows.jsonl --json",
         }
         scores = {f"{folder}/scores.json": found for folder, found in zip(self.folders, self.aggregates, strict=True)}
-        files = self.files | scores | {"bundle.json": about}
+        files: Json = self.files | scores | {"bundle.json": about}
         with replacing(out) as draft:
             for name, content in files.items():
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)

@@ -19,7 +19,10 @@ _PAPER_TOKENS = 800_000
 
 
 def vocabulary_growth(sentences: Sequence[str], language: str) -> np.ndarray:
-    """The number of distinct words after each token. Sentences are shuffled, as corpora come sorted by speaker or topic."""
+    """The number of distinct words after each token.
+
+    Sentences are shuffled, as corpora come sorted by speaker or topic.
+    """
     seen: set[str] = set()
     counts = []
     for sentence in random.Random(0).sample(sorted(sentences), len(sentences)):

@@ -6,7 +6,6 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-import matplotlib
 import matplotlib.figure
 from fontTools import subset, ttLib
 from matplotlib import font_manager
@@ -46,7 +45,7 @@ def style() -> dict:
         "font.size": 9,
         "text.parse_math": False,
         "pdf.fonttype": 42,
-        "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+        "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.grid": True,

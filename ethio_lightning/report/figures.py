@@ -58,7 +58,7 @@ def folds(benchmark: Benchmark) -> Iterator[Exhibit]:
         axes.set(title=language_name(code), xlabel="WER (%)", ylim=(len(entries) - 0.5, -0.5))
         axes.set_yticks(range(len(entries)), [entry.name for entry in entries])
         axes.grid(axis="y", visible=False)
-    figure.legend(panels[0].containers, _FOLD_NAMES, loc="outside lower center", ncols=4)
+    figure.legend(panels[0].patches[:: len(entries)], _FOLD_NAMES, loc="outside lower center", ncols=4)
     figure.suptitle(benchmark.label)
     title = "Figure 4. WER with vowel length and gemination folded"
     yield Figure("figure-4-folds", title, figure, "Published, on WAXAL: folding both took 10 to 13 points off.")

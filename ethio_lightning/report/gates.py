@@ -103,7 +103,10 @@ def _provenance_complete(study: Study, _: Bundle) -> Iterator[str]:
 def _failures_retained(study: Study, _: Bundle) -> Iterator[str]:
     for entry in study.entries:
         if digest(sorted(entry.ids)) != entry.corpus.get("ids_digest"):
-            yield f"The rows of {entry.name} are not exactly the split's clips. Score it with --shards, which keeps the missing ones."
+            yield (
+                f"The rows of {entry.name} are not exactly the split's clips. Score it with --shards, "
+                "which keeps the missing ones."
+            )
 
 
 def _operations_reconcile(study: Study, _: Bundle) -> Iterator[str]:
@@ -115,11 +118,16 @@ def _operations_reconcile(study: Study, _: Bundle) -> Iterator[str]:
         ]
         recounted = totals(scored.counts)
         if distances != word_errors(scored.counts).tolist():
-            yield f"The operations of {entry.name} do not add up to the edit distance. That is a fault of ours: please report it."
+            yield (
+                f"The operations of {entry.name} do not add up to the edit distance. "
+                "That is a fault of ours: please report it."
+            )
         elif any(
             recounted[name] != entry.scores[name] for name in ("words", "substitutions", "deletions", "insertions")
         ):
-            yield f"The operations in scores.json of {entry.name} are not those of its rows. Evaluate or score it again."
+            yield (
+                f"The operations in scores.json of {entry.name} are not those of its rows. Evaluate or score it again."
+            )
 
 
 def _privacy_review(study: Study, bundle: Bundle) -> Iterator[str]:

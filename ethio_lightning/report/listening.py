@@ -1,4 +1,4 @@
-"""The paper's listening test: which of two transcripts do native speakers prefer, not knowing which is the reference?"""
+"""The paper's listening test: do native speakers prefer the reference or the hypothesis, blind?"""
 
 import random
 from collections import Counter, defaultdict

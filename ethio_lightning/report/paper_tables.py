@@ -106,7 +106,9 @@ def lid(benchmark: Benchmark) -> Iterator[Table]:
     rows += [[name, published.SOURCE, f"{accuracy:.2f}"] for name, accuracy in published.LID_ACCURACY.items()]
     note = "Over all clips; a missing tag is an error. Published rows are for WAXAL."
     yield Table("table-5-lid", "Table 5. Language identification", ["System", "Source", "Accuracy (%)"], rows, note)
-    confusions = [(entry.name, *item) for entry in entries for item in entry.result.scores["lid_confusion"].items()]
+    confusions: list[tuple[str, str, dict[str, int]]] = [
+        (entry.name, *item) for entry in entries for item in entry.result.scores["lid_confusion"].items()
+    ]
     guesses = [
         *in_order([*benchmark.languages, *(code for _, _, counts in confusions for code in counts if code != "none")]),
         "none",
@@ -153,7 +155,8 @@ def lid_ablation(benchmark: Benchmark) -> Iterator[Table]:
         "Table 6. WER (%) with and without the language token",
         ["System", "Source", "With", "95% interval", "Without", "95% interval", "p"],
         rows,
-        "Micro-averaged; 1,000 resamples of speakers. Published rows are for WAXAL, where the paper gives p > 0.45 for each.",
+        "Micro-averaged; 1,000 resamples of speakers. Published rows are for WAXAL, "
+        "where the paper gives p > 0.45 for each.",
     )
 
 
@@ -199,7 +202,8 @@ def gender(benchmark: Benchmark) -> Iterator[Table]:
             "Female, clip mean",
         ],
         rows,
-        "The gap is male less female, pooled over words. The paper averaged each clip's WER, as the last two columns do. "
+        "The gap is male less female, pooled over words. The paper averaged each clip's WER, "
+        "as the last two columns do. "
         "Published rows are for WAXAL.",
         folded=len(benchmark.entries) > 3,
     )

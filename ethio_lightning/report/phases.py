@@ -10,7 +10,8 @@ from ethio_lightning.files import Json
 from ethio_lightning.text.languages import SCRIPT_NAMES
 
 RULE = (
-    "Each curve gets the least-squares fit of three joined lines: level, steep, then gentle. It counts as a turn if the "
+    "Each curve gets the least-squares fit of three joined lines: level, steep, then gentle. "
+    "It counts as a turn if the "
     "steep part changes the rate by at least 20 points, is at least three times as steep as what follows, and the fit "
     "explains 90% of the variance. The first boundary is where LID's steep part ends, and the second where that of the "
     "scripts' mean WER ends, if later. The script that fell first is the first to be halfway down its own steep part."

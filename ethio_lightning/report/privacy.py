@@ -19,7 +19,10 @@ _TOKEN = re.compile(r"[^\W_]+")
 
 
 class Pseudonyms:
-    """Numbers in place of speakers and clip ids, which often spell the speaker out. They are the same for every system."""
+    """Numbers in place of speakers and clip ids, which often spell the speaker out.
+
+    They are the same for every system.
+    """
 
     def __init__(self) -> None:
         self.speakers: dict[str, str] = {}

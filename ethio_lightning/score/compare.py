@@ -27,7 +27,7 @@ def paired_test(first: Scored, second: Scored) -> Json:
     differences, words = word_errors(first.counts) - word_errors(second.counts[order]), first.counts[:, WORDS]
     estimate = Estimate.of_ratio(differences, words, first.units)
     return {
-        "difference": rate(differences.sum(), words.sum()),
+        "difference": rate(int(differences.sum()), int(words.sum())),
         "interval": estimate and estimate.interval(),
         "p_value": estimate and estimate.p_value(),
     }

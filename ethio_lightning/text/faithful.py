@@ -24,8 +24,8 @@ def _series(first: str) -> str:
 
 
 def _homophones(*merges: str, labialised: str) -> dict[int, int]:
-    sources = "".join(_series(source) for source, _ in merges) + labialised[::2]
-    return str.maketrans(sources, "".join(_series(target) for _, target in merges) + labialised[1::2])
+    sources = "".join(_series(pair[0]) for pair in merges) + labialised[::2]
+    return str.maketrans(sources, "".join(_series(pair[1]) for pair in merges) + labialised[1::2])
 
 
 _HOMOPHONES = {

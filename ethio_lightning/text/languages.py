@@ -47,7 +47,8 @@ def language_code(spelling: str) -> str:
     if known := pycountry.languages.get(alpha_3=name) or pycountry.languages.get(alpha_2=name):
         return str(known.alpha_3)
     raise EthioError(
-        f"Unknown language {spelling!r}. Use one of {', '.join(LANGUAGES)}, or the ISO 639 code of another, such as som."
+        f"Unknown language {spelling!r}. Use one of {', '.join(LANGUAGES)}, or the ISO 639 code of another, "
+        "such as som."
     )
 
 

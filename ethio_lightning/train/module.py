@@ -81,7 +81,8 @@ class CtcModule(L.LightningModule):
         for index, micro_batch in enumerate(batch.micro_batches):
             holds_back = index < len(batch.micro_batches) - 1 and isinstance(strategy, ParallelStrategy)
             with cast(ParallelStrategy, strategy).block_backward_sync() if holds_back else nullcontext():
-                # Lightning's own autocast casts the weights again for every micro-batch; this one keeps them for the step.
+                # Lightning's own autocast casts the weights again for every micro-batch; this one keeps them for
+                # the step.
                 with autocast(self.device, self.precision):
                     loss = self.loss(micro_batch, (batch.number, self.global_rank, index))
                 with torch.autocast(self.device.type, enabled=False):
@@ -132,7 +133,8 @@ class CtcModule(L.LightningModule):
             return None
         return EthioError(
             f"Training stopped at step {step}: {recent} of the last {window} steps had non-finite gradients. They were "
-            "skipped, and the last good checkpoint is whole. Try train.precision=32-true, or a lower train.lr in a new run.dir."
+            "skipped, and the last good checkpoint is whole. Try train.precision=32-true, "
+            "or a lower train.lr in a new run.dir."
         )
 
     def _frozen_weights(self) -> dict[str, Tensor]:

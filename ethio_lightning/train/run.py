@@ -64,7 +64,8 @@ def _explaining_faults(setup: Setup) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise EthioError(
-            f"The device ran out of memory. Set train.micro_batch_seconds below {setup.budget.micro_batch_seconds:g}, or "
+            "The device ran out of memory. Set train.micro_batch_seconds below "
+            f"{setup.budget.micro_batch_seconds:g}, or "
             f"train.checkpointed_layers above {setup.budget.checkpointed_layers}, and run the command again."
         ) from error
     except RuntimeError as error:
@@ -159,6 +160,7 @@ def train(config: Config, stop: StopRequest | None = None, callbacks: Sequence[L
         else:
             run.finished.touch()
             print(
-                f"Finished {step:,} steps. The best model, from step {best.standing.get('step', step):,}, is {run.model}"
+                f"Finished {step:,} steps. The best model, from step {best.standing.get('step', step):,}, "
+                f"is {run.model}"
             )
     return not checkpointer.interrupted

@@ -72,7 +72,8 @@ class Setup:
         lines = [
             f"{len(corpus.usable):,} train clips ({corpus.lengths.sum() / SAMPLE_RATE / 3600:.2f} h) in "
             f"{', '.join(corpus.languages)}; {module.total_steps:,} steps of {module.config.train.batch_size} clips.",
-            f"Training {trained / 1e6:.1f}M weights on {self.rank.world_size} x {self.device.type} in {module.precision}; "
+            f"Training {trained / 1e6:.1f}M weights on {self.rank.world_size} x {self.device.type} in "
+            f"{module.precision}; "
             f"micro-batches of up to {self.budget.micro_batch_seconds:g} s; "
             f"{self.budget.checkpointed_layers} layers recomputed.",
         ]

@@ -93,7 +93,8 @@ class Mirror:
             _send(self._run, settings, mode, iter(self._rows.get, None))
         except Exception as error:
             say(
-                f"W&B is off from here ({first_line(error)}). Training goes on; `ethio sync {self._run.path}` catches up."
+                f"W&B is off from here ({first_line(error)}). Training goes on; "
+                f"`ethio sync {self._run.path}` catches up."
             )
 
     def send(self, row: Json) -> None:

@@ -65,7 +65,7 @@ def _record(entry: Entry, language: str | None, split: str | None) -> Record:
 
 def to_records(entries: Iterable[Entry], language: str | None, split: str | None) -> list[Record]:
     """Check every row before any is packed. `language` and `split` fill the rows that lack one."""
-    records = []
+    records: list[Record] = []
     first_use: dict[str, tuple[Entry, Record]] = {}
     for entry in entries:
         try:
@@ -77,7 +77,7 @@ def to_records(entries: Iterable[Entry], language: str | None, split: str | None
             if not row["id"]:
                 row["id"] = f"row-{len(records) + 1}"
             elif row["id"] in first_use and first_use[row["id"]][1].audio != record.audio:
-                row["id"] = as_text(entry.cells["audio"]) + (f"-{record.start:.2f}" if record.start else "")  # type: ignore[operator]
+                row["id"] = str(entry.cells["audio"]).strip() + (f"-{record.start:.2f}" if record.start else "")
         if row["id"] in first_use:
             raise EthioError(
                 f"{entry.where}: the id {row['id']!r} is also that of {first_use[row['id']][0].where}. "

@@ -61,5 +61,6 @@ def lhotse_entries(path: Path) -> Iterator[Entry]:
                 yield _entry(where, path, supervision, recordings[supervision["recording_id"]], 0)
     except (KeyError, IndexError, TypeError, ValueError, EOFError, RecursionError, gzip.BadGzipFile) as error:
         raise EthioError(
-            f"{where} is not a Lhotse manifest of plain cuts or supervisions ({type(error).__name__}: {first_line(error)})."
+            f"{where} is not a Lhotse manifest of plain cuts or supervisions ({type(error).__name__}: "
+            f"{first_line(error)})."
         ) from error

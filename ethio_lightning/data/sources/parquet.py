@@ -172,5 +172,5 @@ def _records(file: pq.ParquetFile, name: str, selection: Selection) -> Iterator[
                 "gender": cells.get("gender"),
             }
         audio = cells["audio"].get("bytes") if isinstance(cells["audio"], dict) else cells["audio"]
-        problem = None if audio and isinstance(audio, bytes) else "the row has no audio"
-        yield Record(make_row(fields, language, split), b"" if problem else audio, problem=problem)
+        audio = audio if isinstance(audio, bytes) else b""
+        yield Record(make_row(fields, language, split), audio, problem=None if audio else "the row has no audio")

@@ -24,7 +24,10 @@ type State = tuple[int, str | None, bool]
 
 
 class Guide:
-    """What each token adds to a prefix's score. The LM sees text as it is scored, so marks and spellings cost nothing."""
+    """What each token adds to a prefix's score.
+
+    The LM sees text as it is scored, so marks and spellings cost nothing.
+    """
 
     def __init__(
         self, vocabulary: Vocabulary, language: str, model: NGram | None, weights: Weights, terms: Sequence[str] = ()
@@ -42,7 +45,9 @@ class Guide:
         self.start: State = (model.start if model else 0, "" if self._terms else None, False)
 
     def _term_step(self, begun: str | None, letter: str) -> tuple[float, str | None]:
-        """The bonus is paid letter by letter, so that a term survives in the beam, and taken back if it is not finished."""
+        """The bonus is paid letter by letter, so that a term survives in the beam, and taken back if it is not
+        finished.
+        """
         if not self._terms:
             return 0.0, None
         if begun is not None and begun + letter in self._beginnings:
@@ -101,12 +106,12 @@ def beam_search(
 ) -> list[int]:
     """The tokens whose probability over all alignments, with the guide's score, is highest."""
     never, reach = -math.inf, _BEAM_RANGE if prune else math.inf
-    # For each prefix, the log-probability of its alignments that end in a blank, and of those that end in its last token.
+    # For each prefix, the log-probability of its alignments that end in a blank, and of those that end in its last
+    # token.
     beam = {_Prefix(None, -1, 0.0, guide.start): [0.0, never]}
     children: dict[tuple[_Prefix, int], _Prefix] = {}
-    for frame, letters in zip(
-        map(memoryview, np.ascontiguousarray(scores)), _candidates(scores, blank, prune=prune), strict=True
-    ):
+    for row, letters in zip(np.ascontiguousarray(scores), _candidates(scores, blank, prune=prune), strict=True):
+        frame = row.data
         totals = {prefix: _add(*ends) for prefix, ends in beam.items()}
         following = {
             prefix: [totals[prefix] + frame[blank], ends[1] + frame[prefix.token]] for prefix, ends in beam.items()

@@ -69,7 +69,7 @@ class LanguageModels:
 
 def add_language(folder: Path, language: str, model: NGram, sentences: list[str], order: int) -> None:
     path = folder / DESCRIPTION
-    description = read_json(path) if path.exists() else {"format_version": FORMAT_VERSION, "languages": {}}
+    description: Json = read_json(path) if path.exists() else {"format_version": FORMAT_VERSION, "languages": {}}
     # One that `lm.json` does not list is what a kill left.
     shutil.rmtree(folder / language, ignore_errors=True)
     with replacing(folder / language) as draft:

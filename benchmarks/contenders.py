@@ -1,0 +1,165 @@
+"""What is timed in a process of its own: `python -m benchmarks.contenders NAME ARGUMENT...`.
+
+Each prints its seconds last.
+"""
+
+import io
+import json
+import sys
+import time
+from itertools import batched
+from pathlib import Path
+from typing import Any
+
+import soundfile
+
+MICRO_BATCH = 8
+
+
+def train(kind: str, step: str, recipe: str, *overrides: str) -> None:
+    """Stock Transformers on one step's clips, with every advantage: a plain loop, features ready, clips sorted."""
+    import torch
+
+    from ethio_lightning.config import load_config
+    from ethio_lightning.data.plan import StepPlan
+    from ethio_lightning.model.build import build_model
+    from ethio_lightning.model.device import DTYPES, choose_device, choose_precision
+    from ethio_lightning.train.corpus import Corpus, open_shards
+
+    config = load_config(recipe, overrides)
+    device = choose_device(config.train.accelerator)
+    dtype = DTYPES[choose_precision(config.train.precision, device)]
+    corpus, ours = Corpus(config, open_shards(config)), build_model(config.model, config.run.seed, [], [])
+    stock, plan = ours.stock.to(device), StepPlan(corpus.lengths, config.train.batch_size, config.run.seed)
+    stock.set_attn_implementation("sdpa")
+    if kind == "published":
+        stock.gradient_checkpointing_enable()
+    batches = []
+    for group in batched(
+        sorted(plan.clips(int(step)), key=lambda index: -plan.lengths[index]), MICRO_BATCH, strict=False
+    ):
+        clips = [corpus.clip(index) for index in group]
+        audio = [shards.read(place) for shards, place in clips]
+        inputs = ours.encoder.extractor(audio, sampling_rate=16000, padding=True, return_tensors="pt")
+        targets = [torch.tensor(corpus.target(ours, shards.read_row(place))) for shards, place in clips]
+        inputs["labels"] = torch.nn.utils.rnn.pad_sequence(targets, batch_first=True, padding_value=-100)
+        batches.append(dict(inputs.to(device)))
+    optimizer = torch.optim.AdamW(
+        stock.parameters(), config.train.lr, (0.9, 0.98), weight_decay=0, fused=kind != "published" or None
+    )
+
+    def run_step(batches: list[dict]) -> float:
+        started = time.perf_counter()
+        for batch in batches:
+            with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+                loss = stock(**batch).loss / len(batches)
+            loss.backward()
+        torch.nn.utils.clip_grad_norm_(stock.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        loss.item()
+        return time.perf_counter() - started
+
+    # A heap that is kept, like a GPU's, must first grow to the largest batch. glibc's default keeps nothing.
+    keeps_memory = kind == "allocator" or device.type == "cuda"
+    run_step(batches[:1] if keeps_memory else [{name: values[-1:] for name, values in batches[-1].items()}])
+    print(run_step(batches), *([torch.cuda.max_memory_allocated() / 1e9] if device.type == "cuda" else []))
+
+
+def pipeline(model: str, folder: str, dtype: str, batch_size: str) -> None:
+    """Model loading and decoding the files are not timed. The clips are sorted by length."""
+    import transformers
+
+    recognise = transformers.pipeline(
+        "automatic-speech-recognition", model, **({} if dtype == "default" else {"dtype": dtype})
+    )
+    clips = sorted((soundfile.read(path, dtype="float32")[0] for path in Path(folder).glob("*.flac")), key=len)
+    started = time.perf_counter()
+    recognise(clips, batch_size=int(batch_size))
+    print(time.perf_counter() - started)
+
+
+def recognizer(model: str, folder: str, precision: str = "auto") -> None:
+    """Ours, timed as `pipeline` is, but with decoding the files included."""
+    from ethio_lightning import Recognizer
+
+    loaded = Recognizer.load(model, precision=precision)
+    started = time.perf_counter()
+    for path in Path(folder).glob("*.flac"):
+        loaded.transcribe(path)
+    print(time.perf_counter() - started)
+
+
+def pack(manifest: str, out: str) -> None:
+    """A plain loop of decode, resample and ShardWriter. Its imports are not timed."""
+    import soxr
+    import webdataset
+
+    started = time.perf_counter()
+    with webdataset.ShardWriter(f"{out}/%06d.tar", verbose=0) as writer:
+        for number, line in enumerate(Path(manifest).read_text().splitlines()):
+            row, flac = json.loads(line), io.BytesIO()
+            samples, rate = soundfile.read(Path(manifest).parent / row["audio"], dtype="float32")
+            soundfile.write(flac, soxr.resample(samples, rate, 16000), 16000, format="FLAC")
+            writer.write({"__key__": f"{number:09d}", "flac": flac.getvalue(), "json": row})
+    print(time.perf_counter() - started)
+
+
+def matrix_products() -> None:
+    """The seconds for a TFLOP of large products, at the best of many tries: this machine's limit."""
+    import torch
+
+    from ethio_lightning.model.device import DTYPES, device_and_precision
+
+    device, precision = device_and_precision("auto", "auto")
+    rows = 16384 if device.type == "cuda" else 1024
+    left, right = (torch.randn(size, 4096, device=device).to(DTYPES[precision]) for size in (rows, rows))
+    times = []
+    for _ in range(30):
+        started = time.perf_counter()
+        (left @ right.T)[0, 0].item()
+        times.append(time.perf_counter() - started)
+    print(min(times) / (2 * rows * rows * 4096 / 1e12))
+
+
+def loader(shards: str, steps: str) -> None:
+    """Ours: reading, FLAC, filterbanks and targets, on one thread."""
+    import torch
+
+    setup = _set_up(shards)
+    torch.set_num_threads(1)
+    started = time.perf_counter()
+    for number in range(1, int(steps) + 1):
+        setup.data.load_step(number)
+    print(time.perf_counter() - started)
+
+
+def step_plan(shards: str, step: str) -> None:
+    """Ours: from opening the index to knowing a step's clips."""
+    import ethio_lightning.train.setup  # noqa: F401
+
+    started = time.perf_counter()
+    _set_up(shards).data.plan.clips(int(step))
+    print(time.perf_counter() - started)
+
+
+def load_lm(folder: str) -> None:
+    from ethio_lightning.decode.lm.store import LanguageModels
+
+    started = time.perf_counter()
+    for model in LanguageModels(Path(folder)).models.values():
+        model.step(model.start, model.symbol(" "))
+    print(time.perf_counter() - started)
+
+
+def _set_up(shards: str) -> Any:
+    from ethio_lightning.config import load_config
+    from ethio_lightning.train.corpus import open_shards
+    from ethio_lightning.train.setup import Setup
+
+    config = load_config("tiny", [f"data.shards={shards}", "train.batch_size=32"])
+    return Setup.of(config, open_shards(config), {})
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
