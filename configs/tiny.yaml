@@ -2,8 +2,12 @@
 model:
   encoder: random-tiny
   adapter: true
+augment:
+  time_masking: 0.1
+  channel_masking: 0.1
 train:
-  max_steps: 1000
+  precision: 32-true # at this size bf16 is no faster
+  max_steps: 1300
   batch_size: 8
   lr: 3.0e-3
 validate:

@@ -28,21 +28,25 @@ WORDS = {
 }
 READER = {"amh": "am", "tir": "am", "orm": "om", "sid": "om", "wal": "om"}
 VOICES = {
-    "train": {"Male": "m1 m2 m3 m4 m8 john david quincy", "Female": "f1 f2 f3 linda Annie steph anika aunty"},
+    "train": {
+        "Male": "m1 m2 m3 m4 m8 john david quincy Andy Gene Lee Mario boris adam max paul pedro rob travis victor zac",
+        "Female": "f1 f2 f3 linda Annie steph steph2 steph3 anika aunty grandma",
+    },
     "validation": {"Male": "m5 Michael", "Female": "f4 Andrea"},
     "test": {"Male": "m6 m7 Denis", "Female": "f5 belinda Alicia"},
 }
-CLIPS_PER_VOICE_AND_LANGUAGE = {"train": 8, "validation": 2, "test": 3}
+CLIPS_PER_VOICE_AND_LANGUAGE = {"train": 5, "validation": 2, "test": 3}
 WORDS_PER_CLIP = 4
 
 
-def speak(text: str, voice: str, chance: random.Random) -> bytes:
-    options = ["-v", voice, "-s", str(chance.randint(145, 185)), "-p", str(chance.randint(30, 70)), "-a", "70", "-z"]
+def speak(text: str, voice: str, chance: random.Random, shift: float) -> bytes:
+    """`shift` raises every frequency, as a shorter throat would, and keeps the pace."""
+    options = ["-v", voice, "-s", str(round(chance.randint(145, 185) / shift)), "-p", str(chance.randint(30, 70)), "-a", "70", "-z"]
     wav = subprocess.run(["espeak-ng", *options, "--stdout", text], capture_output=True, check=True).stdout
     samples, rate = soundfile.read(io.BytesIO(wav), dtype="float32")
     opus = io.BytesIO()
     soundfile.write(
-        opus, soxr.resample(samples, rate, SAMPLE_RATE), SAMPLE_RATE, "OPUS", format="OGG", compression_level=0.975
+        opus, soxr.resample(samples, rate * shift, SAMPLE_RATE), SAMPLE_RATE, "OPUS", format="OGG", compression_level=0.975
     )
     return opus.getvalue()
 
@@ -58,7 +62,8 @@ def main() -> None:
                         pass
                     said.add(text)
                     name = f"{language}-{voice.lower()}-{number}"
-                    audio = {"bytes": speak(text, f"{READER[language]}+{voice}", chance), "path": f"{name}.opus"}
+                    shift = chance.uniform(0.9, 1.3) if split == "train" else 1
+                    audio = {"bytes": speak(text, f"{READER[language]}+{voice}", chance, shift), "path": f"{name}.opus"}
                     speaker = {"speaker_id": f"espeak-{voice.lower()}", "gender": gender}
                     rows.append({"id": name, "transcription": text, "language": language, "audio": audio} | speaker)
         pq.write_table(pa.Table.from_pylist(rows), DEMO_CORPUS / f"{split}-00000.parquet", compression="zstd")

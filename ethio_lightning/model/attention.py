@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-SCORES_AT_ONCE = {"cpu": 3_000_000, "cuda": 200_000_000}
+SCORES_AT_ONCE = {"cpu": 3_000_000, "cuda": 64_000_000}
 """On a CPU, what its cache holds. On a GPU, enough to fill it with few launches."""
 _ALIGNMENT = 16
 """Aligned sizes make matrix products faster, and leave fewer shapes to prepare kernels for."""

@@ -14,7 +14,7 @@ RULE = (
     "It counts as a turn if the "
     "steep part changes the rate by at least 20 points, is at least three times as steep as what follows, and the fit "
     "explains 90% of the variance. The first boundary is where LID's steep part ends, and the second where that of the "
-    "scripts' mean WER ends, if later. The script that fell first is the first to be halfway down its own steep part."
+    "scripts' mean WER ends, if later. The script that fell first is the first to be halfway down to its last WER."
 )
 _FEWEST_PROBES, _MOST_PROBES = 6, 400
 
@@ -25,10 +25,6 @@ type Curve = NDArray[np.float64]
 class Turn:
     start: float
     end: float
-
-    @property
-    def halfway(self) -> float:
-        return (self.start + self.end) / 2
 
 
 @dataclass(frozen=True)
@@ -60,6 +56,13 @@ def find_fall(steps: Curve, values: Curve) -> Turn | None:
     return Turn(start, end) if is_turn else None
 
 
+def _halfway_down(steps: Curve, values: Curve) -> float:
+    """Early insertions can take WER far past 100%, and coming back from there is not yet learning."""
+    level = (min(values[0], 1) + values[-1]) / 2
+    at = max(int((values <= level).argmax()), 1)
+    return float(np.interp(level, values[[at, at - 1]], steps[[at, at - 1]]))
+
+
 def find_phases(probes: Sequence[Json]) -> Phases:
     def curve(key: str) -> Curve:
         return np.array([row.get(key) for row in probes], np.float64)
@@ -68,11 +71,11 @@ def find_phases(probes: Sequence[Json]) -> Phases:
     if len(steps) < _FEWEST_PROBES:
         return Phases(None, None, f"No phases can be told from {len(steps)} probes; it takes {_FEWEST_PROBES}.")
     scripts = {name: values for name in ("latin", "geez") if np.isfinite(values := curve(f"probe/wer_{name}")).all()}
-    falls = {name: fall for name, values in scripts.items() if (fall := find_fall(steps, values))}
+    halfway = {name: _halfway_down(steps, values) for name, values in scripts.items() if find_fall(steps, values)}
     first_script, order = None, ""
-    if len(falls) == 2:
-        lead = falls["geez"].halfway - falls["latin"].halfway
-        first_script = None if abs(lead) < np.median(np.diff(steps)) else "latin" if lead > 0 else "geez"
+    if len(halfway) == 2:
+        lead = halfway["geez"] - halfway["latin"]
+        first_script = None if abs(lead) < np.median(np.diff(steps)) / 2 else "latin" if lead > 0 else "geez"
         order = f" {SCRIPT_NAMES[first_script]} WER fell first." if first_script else " The two scripts fell together."
     lid = find_fall(steps, -curve("probe/lid_accuracy"))
     wer = find_fall(steps, np.mean(list(scripts.values()), axis=0)) if scripts else None
