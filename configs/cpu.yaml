@@ -5,8 +5,12 @@ model:
   adapter: true
   adapter_width: 256
   shared_geez_rows: true
+augment:
+  time_masking: 0.1
+  channel_masking: 0.1
+  speed_change: 0.1
 train:
-  max_steps: 750
+  max_steps: 500
   batch_size: 8
   lr: 3.0e-4
   top_lr: 1.0e-3

@@ -41,12 +41,27 @@ WORDS_PER_CLIP = 4
 
 def speak(text: str, voice: str, chance: random.Random, shift: float) -> bytes:
     """`shift` raises every frequency, as a shorter throat would, and keeps the pace."""
-    options = ["-v", voice, "-s", str(round(chance.randint(145, 185) / shift)), "-p", str(chance.randint(30, 70)), "-a", "70", "-z"]
+    options = [
+        "-v",
+        voice,
+        "-s",
+        str(round(chance.randint(145, 185) / shift)),
+        "-p",
+        str(chance.randint(30, 70)),
+        "-a",
+        "70",
+        "-z",
+    ]
     wav = subprocess.run(["espeak-ng", *options, "--stdout", text], capture_output=True, check=True).stdout
     samples, rate = soundfile.read(io.BytesIO(wav), dtype="float32")
     opus = io.BytesIO()
     soundfile.write(
-        opus, soxr.resample(samples, rate * shift, SAMPLE_RATE), SAMPLE_RATE, "OPUS", format="OGG", compression_level=0.975
+        opus,
+        soxr.resample(samples, rate * shift, SAMPLE_RATE),
+        SAMPLE_RATE,
+        "OPUS",
+        format="OGG",
+        compression_level=0.975,
     )
     return opus.getvalue()
 

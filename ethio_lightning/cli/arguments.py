@@ -113,6 +113,7 @@ def build_parser() -> ArgumentParser:
     evaluate.add_argument(
         "--language", dest="languages", action="append", default=[], metavar="LANGUAGE", help="only these clips"
     )
+    evaluate.add_argument("--latency-clips", type=int, default=20, help="to time alone, where clips run in batches")
     _add_decoding(evaluate)
 
     score = verb("score", "score the rows of any system")

@@ -106,7 +106,7 @@ class Recognizer:
         if language not in LANGUAGES:
             return scores
         own = {None, LANGUAGES[language].script}
-        foreign = [len(token) == 1 and script_of_text(token) not in own for token in self.backend.vocabulary.tokens]
+        foreign = [script_of_text(letters) not in own for letters in self.backend.vocabulary.spellings]
         return np.where(foreign, np.float32(_IMPOSSIBLE), scores)
 
     def _guide(self, language: str | None) -> Guide | None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from itertools import batched, chain, groupby, islice
 from pathlib import Path
 from typing import Any, override
 
@@ -30,13 +31,6 @@ class _Baseline:
         self.folder = folder
         self.device, self.precision = device_and_precision(device, precision)
 
-    def transcribe(self, clips: Sequence[Samples], languages: Sequence[str]) -> list[Hypothesis]:
-        with torch.no_grad():
-            return [self.transcribe_one(clip, language) for clip, language in zip(clips, languages, strict=True)]
-
-    def transcribe_one(self, clip: Samples, language: str) -> Hypothesis:
-        raise NotImplementedError
-
     def describe(self) -> Json:
         return describe(self.folder, self.stock, self.device, self.precision) | {
             "decoder": "greedy",
@@ -51,6 +45,7 @@ class _Generating(_Baseline):
     """
 
     window_seconds = 30
+    windows_at_once = 1
     max_tokens: int
 
     def __init__(self, folder: Path, device: str, precision: str) -> None:
@@ -64,28 +59,39 @@ class _Generating(_Baseline):
         """What to tell `generate`, or None if it cannot run; and whether the model has the language."""
         raise NotImplementedError
 
-    @override
-    def transcribe_one(self, clip: Samples, language: str) -> Hypothesis:
-        options, supported = self.language_options(language)
-        if options is None:
-            return Hypothesis(status="unsupported")
-        texts, truncated = [], False
-        for window in windows([clip], self.window_seconds, overlap=False):
-            inputs = self.processor.feature_extractor(window.samples, sampling_rate=SAMPLE_RATE, return_tensors="pt")
-            tokens = self.stock.generate(
-                **inputs.to(self.device, self.stock.dtype),
-                **options,
-                max_length=self.max_tokens,
-                max_new_tokens=None,
-                num_beams=1,
-                do_sample=False,
-                return_dict_in_generate=True,
-            )["sequences"][0]
-            truncated |= len(tokens) >= self.max_tokens
-            texts.append(self.processor.tokenizer.decode(tokens, skip_special_tokens=True).strip())
-        return Hypothesis(
-            " ".join(texts), status="unsupported" if not supported else "truncated" if truncated else "ok"
+    @torch.no_grad()
+    def _generate(self, clips: Sequence[Samples], options: Json) -> list[tuple[str, bool]]:
+        """Each clip's text, and whether it was cut off."""
+        inputs = self.processor.feature_extractor(list(clips), sampling_rate=SAMPLE_RATE, return_tensors="pt")
+        sequences = self.stock.generate(
+            **inputs.to(self.device, self.stock.dtype),
+            **options,
+            max_length=self.max_tokens,
+            max_new_tokens=None,
+            num_beams=1,
+            do_sample=False,
         )
+        texts = self.processor.tokenizer.batch_decode(sequences, skip_special_tokens=True)
+        end = self.stock.generation_config.eos_token_id
+        return [(text.strip(), end not in tokens[1:]) for text, tokens in zip(texts, sequences.tolist(), strict=True)]
+
+    def transcribe(self, clips: Sequence[Samples], languages: Sequence[str]) -> list[Hypothesis]:
+        answers = []
+        for language, group in groupby(zip(clips, languages, strict=True), lambda pair: pair[1]):
+            options, supported = self.language_options(language)
+            cut = [
+                [window.samples for window in windows([clip], self.window_seconds, overlap=False)] for clip, _ in group
+            ]
+            if options is None:
+                answers += [Hypothesis(status="unsupported")] * len(cut)
+                continue
+            batches = batched(chain.from_iterable(cut), self.windows_at_once, strict=False)
+            written = (found for batch in batches for found in self._generate(batch, options))
+            for pieces in cut:
+                texts, truncated = zip(*islice(written, len(pieces)), strict=True)
+                status = "unsupported" if not supported else "truncated" if any(truncated) else "ok"
+                answers.append(Hypothesis(" ".join(texts), status=status))
+        return answers
 
     @override
     def describe(self) -> Json:
@@ -93,6 +99,9 @@ class _Generating(_Baseline):
 
 
 class Whisper(_Generating):
+    # Every window is padded to 30 s, alone or not, so its batch does not change what it hears.
+    batch_seconds, windows_at_once = 180, 24
+
     def __init__(self, folder: Path, device: str, precision: str) -> None:
         super().__init__(folder, device, precision)
         self.max_tokens = self.stock.config.max_target_positions
@@ -140,8 +149,10 @@ class Mms(_Baseline):
             self._loaded = language, Recognizer(TorchBackend(model, self.precision))
         return self._loaded[1]
 
-    @override
-    def transcribe_one(self, clip: Samples, language: str) -> Hypothesis:
-        if language not in self.languages:
-            return Hypothesis(status="unsupported")
-        return Hypothesis(self.recognizer(language).transcribe(clip).text)
+    def transcribe(self, clips: Sequence[Samples], languages: Sequence[str]) -> list[Hypothesis]:
+        return [
+            Hypothesis(self.recognizer(code).transcribe(clip).text)
+            if code in self.languages
+            else Hypothesis(status="unsupported")
+            for clip, code in zip(clips, languages, strict=True)
+        ]

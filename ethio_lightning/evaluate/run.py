@@ -25,8 +25,6 @@ from ethio_lightning.ranks import Rank
 from ethio_lightning.signals import StopRequest
 
 _PARTS = ".parts"
-_TIMED_ALONE = 51
-"""Where clips run in batches, a rank's first few run alone, for latency."""
 _MAY_DIFFER = ("started_at", "power_state", "name")
 
 
@@ -47,6 +45,8 @@ class Request:
     terms: Sequence[str] = ()
     name: str | None = None
     method: Path | None = None
+    latency_clips: int = 20
+    """Where clips run in batches, each rank first times this many alone, after its cold call."""
 
 
 def load_system(request: Request, languages: Sequence[str]) -> System:
@@ -157,7 +157,7 @@ def evaluate(request: Request, stop: StopRequest | None = None, system: System |
             Bar("Evaluating", len(share), len(share) - len(todo), visible=rank.index == 0) as bar,
         ):
             write_jsonl(part, read_log(part))
-            for rows in run_system(system, ((shards, clip) for clip in todo), _TIMED_ALONE):
+            for rows in run_system(system, ((shards, clip) for clip in todo), request.latency_clips + 1):
                 append_log(part, ({"row": row, "sent": {} if place else dict(sent)} for place, row in enumerate(rows)))
                 sent.clear()
                 bar.advance(len(rows))

@@ -12,7 +12,7 @@ from ethio_lightning.config import ModelConfig
 from ethio_lightning.errors import EthioError
 from ethio_lightning.model import store
 from ethio_lightning.model.acoustic import AcousticModel
-from ethio_lightning.text.vocabulary import Vocabulary
+from ethio_lightning.text.vocabulary import LONG_SOUNDS, Vocabulary
 
 _SMALL = {"hidden_size": 96, "intermediate_size": 192, "num_attention_heads": 2, "num_hidden_layers": 2}
 _SMALL_FRONT_END = {"conv_dim": [16] * 7, "num_conv_pos_embeddings": 16, "num_conv_pos_embedding_groups": 4}
@@ -98,7 +98,9 @@ def build_model(settings: ModelConfig, seed: int, languages: Iterable[str], lett
         start = store.read_vocabulary(folder, config)
     else:
         raise EthioError("model.keep_head needs a trained model as model.encoder.")
-    vocabulary = start.extended(languages if settings.lid_token else (), letters)
+    vocabulary = start.extended(
+        languages if settings.lid_token else (), [*letters, *(LONG_SOUNDS if settings.long_sounds else ())]
+    )
     torch.manual_seed(seed)
     if folder:
         stock = store.read_stock(folder, config, () if settings.keep_head else ("lm_head.", "adapter."))

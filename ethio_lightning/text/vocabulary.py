@@ -19,6 +19,9 @@ CHARACTERS = "".join(
         + [character for character in _ETHIOPIC if unicodedata.category(character) != "Cn"]
     )
 )
+LONG_SOUNDS = tuple(2 * letter for letter in string.ascii_lowercase + "'")
+"""Long vowels and geminates, as symbols of their own. Stock Transformers spells them out as it does any token."""
+_LONG_OR_SINGLE = re.compile("|".join([*LONG_SOUNDS, "."]))
 _TAG = re.compile(r"\[(?!UNK|PAD)([A-Z]{3})\]")
 
 
@@ -67,10 +70,19 @@ class Vocabulary:
     def unknown(self) -> int:
         return next((self.ids[token] for token in (UNKNOWN, "<unk>") if token in self.ids), self.space)
 
+    @cached_property
+    def spellings(self) -> list[str]:
+        """The letters that each token writes: none for the blank, a tag or the unknown."""
+        special = [len(token) > 1 and token[0] in "[<" for token in self.tokens]
+        return [
+            " " if index == self.space else "" if special[index] else token for index, token in enumerate(self.tokens)
+        ]
+
     def encode(self, text: str, language: str | None = None) -> list[int]:
         """The target for normalised text: with a language, its tag and a space come first."""
         ids = self.ids
-        letters = [ids[letter] if letter in ids else self._stand_in(letter) for letter in text]
+        symbols = _LONG_OR_SINGLE.findall(text) if LONG_SOUNDS[0] in ids else text
+        letters = [ids[symbol] if symbol in ids else self._stand_in(symbol) for symbol in symbols]
         return [ids[tag(language)], self.space, *letters] if language else letters
 
     def _stand_in(self, letter: str) -> int:

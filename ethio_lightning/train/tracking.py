@@ -62,10 +62,12 @@ def _send(run: RunFolder, settings: WandbConfig, mode: str, rows: Iterable[Json]
         config=read_yaml(run.config) | {"total_steps": facts["total_steps"]},
         settings=wandb.Settings(console="off", silent=True, disable_git=True, save_code=False),
     )
+    # Lightning always passes this setting, which W&B has dropped and warns about.
+    logger._wandb_init.pop("anonymous", None)
     try:
         tracked: Any = logger.experiment
         # A resumed run starts after the last step that the server has.
-        first = tracked.starting_step
+        first = tracked.step
         for row in rows:
             if row["step"] >= first:
                 values = {name: value for name, value in row.items() if value not in (None, []) and name != "step"}

@@ -81,6 +81,8 @@ class Wandb:
             return 200, {
                 "data": {"upsertBucket": {"bucket": {"id": "b", "name": name, "project": project}, "inserted": True}}
             }
+        if "createRunFiles" in query:
+            return 200, {"data": {"createRunFiles": {"runID": "b", "uploadHeaders": [], "files": []}}}
         if "RunResumeStatus" in query:
             rows = self.history.get(name)
             counts = {"historyLineCount": len(rows or []), "eventsLineCount": 0, "logLineCount": 0}

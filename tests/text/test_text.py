@@ -8,7 +8,7 @@ from ethio_lightning.errors import EthioError
 from ethio_lightning.text import faithful, paper
 from ethio_lightning.text.folds import FOLDS
 from ethio_lightning.text.languages import language_code
-from ethio_lightning.text.vocabulary import CHARACTERS, Vocabulary
+from ethio_lightning.text.vocabulary import CHARACTERS, LONG_SOUNDS, Vocabulary
 from tests.support import OUTSIDE_DATA, jsonl, needs_outside_data
 
 texts = st.text("abAé ሰላሐዐ፡።፣'\"’ʼ`:,.-(3\n\u200b", max_size=20)
@@ -25,6 +25,22 @@ def test_the_vocabulary_is_the_published_one():
         "|",
         "ሰ",
         "[UNK]",
+    ]
+
+
+def test_long_sounds_are_single_symbols():
+    vocabulary = Vocabulary.published().extended([], LONG_SOUNDS)
+    assert [vocabulary.tokens[index] for index in vocabulary.encode("sammuu na''aaa")] == [
+        "s",
+        "a",
+        "mm",
+        "uu",
+        "|",
+        "n",
+        "a",
+        "''",
+        "aa",
+        "a",
     ]
 
 

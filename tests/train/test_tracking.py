@@ -56,6 +56,9 @@ def test_killing_wandb_does_not_stop_training(tiny, tmp_path):
     run = tmp_path / "run"
     command = Command(*tiny("train.max_steps=100000", "train.batch_size=1", "wandb.mode=offline"))
     wait_for(lambda: list(run.rglob("*.wandb")))
+    started_at = last_step(run)
+    wait_for(lambda: last_step(run) > started_at + 20)
+    assert "W&B is off" not in (command.log / "err").read_text()
     children = [
         int(pid)
         for path in Path(f"/proc/{command.process.pid}/task").glob("*/children")
@@ -64,8 +67,8 @@ def test_killing_wandb_does_not_stop_training(tiny, tmp_path):
     assert children
     for pid in children:
         os.kill(pid, signal.SIGKILL)
-    reached = last_step(run)
-    wait_for(lambda: last_step(run) > reached + 20)
+    killed_at = last_step(run)
+    wait_for(lambda: last_step(run) > killed_at + 20)
     command.send(signal.SIGTERM)
     assert "with everything saved" in command.wait(60).err
 

@@ -108,7 +108,7 @@ def test_the_probe_equals_evaluate_and_leaves_training_alone(ethio, tiny, shards
         ("mms-1b", ["model.encoder=random-tiny-mms", "model.layers=1"]),
         ("afrihubert", ["model.encoder=random-tiny-hubert"]),
         ("cpu", ["model.encoder=random-tiny", "model.layers=2", "model.adapter_width=32"]),
-        ("best", ["model.encoder=random-tiny"]),
+        ("best", ["model.encoder=random-tiny", "model.long_sounds=true"]),
     ],
 )
 def test_each_recipe_exports_what_stock_pipeline_reads_alike(ethio, tiny, tmp_path, recipe, overrides):

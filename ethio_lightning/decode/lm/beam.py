@@ -34,14 +34,14 @@ class Guide:
     ) -> None:
         self.model, self.weights = model, weights if model else Weights(0, 0)
         self._letters = [
-            "" if len(token) > 1 else token if token == "'" else faithful.for_scoring(token, language) or " "
-            for token in vocabulary.tokens
+            "".join(letter if letter == "'" else faithful.for_scoring(letter, language) or " " for letter in spelling)
+            for spelling in vocabulary.spellings
         ]
-        self._letters[vocabulary.space] = " "
         self._terms = {faithful.for_scoring(term, language) for term in terms} - {""}
         self._beginnings = {term[:end] for term in self._terms for end in range(len(term) + 1)}
         self._known: dict[tuple[State, int], tuple[float, State]] = {}
-        self.most_gain = max(self.weights.letter_bonus, 0) + TERM_BONUS * bool(self._terms)
+        per_letter = max(self.weights.letter_bonus, 0) + TERM_BONUS * bool(self._terms)
+        self.most_gain = per_letter * max(map(len, self._letters))
         self.start: State = (model.start if model else 0, "" if self._terms else None, False)
 
     def _term_step(self, begun: str | None, letter: str) -> tuple[float, str | None]:
@@ -59,13 +59,13 @@ class Guide:
     def step(self, state: State, token: int) -> tuple[float, State]:
         if (found := self._known.get((state, token))) is None:
             context, begun, in_word = state
-            letter = self._letters[token]
-            if not letter or (letter == " " and not in_word):
-                found = 0.0, state
-            else:
-                score, context = self.model.step(context, self.model.symbol(letter)) if self.model else (0.0, 0)
-                bonus, begun = self._term_step(begun, letter)
-                found = self.weights.lm * score + self.weights.letter_bonus + bonus, (context, begun, letter != " ")
+            gain = 0.0
+            for letter in self._letters[token]:
+                if in_word or letter != " ":
+                    score, context = self.model.step(context, self.model.symbol(letter)) if self.model else (0.0, 0)
+                    bonus, begun = self._term_step(begun, letter)
+                    gain, in_word = gain + self.weights.lm * score + self.weights.letter_bonus + bonus, letter != " "
+            found = gain, (context, begun, in_word)
             if len(self._known) >= _MOST_REMEMBERED:
                 self._known.clear()
             self._known[state, token] = found
