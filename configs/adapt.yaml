@@ -2,13 +2,12 @@
 model:
   encoder: badrex/Ethio-ASR-multilingual-600M
   keep_head: true
-  trained_layers: 2
+  trained_layers: 1
 train:
   max_steps: 10000
-  max_epochs: 10
+  max_epochs: 6
   batch_size: 8
-  lr: 1.0e-4
-  top_lr: 3.0e-4
+  lr: 2.0e-4
 validate:
   every_steps: 100
 checkpoint:

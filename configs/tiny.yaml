@@ -7,7 +7,7 @@ augment:
   channel_masking: 0.1
 train:
   precision: 32-true # at this size bf16 is no faster
-  max_steps: 1300
+  max_steps: 2000
   batch_size: 8
   lr: 3.0e-3
 validate:

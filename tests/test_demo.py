@@ -19,7 +19,6 @@ from tests.support import ROOT, demo_clips, jsonl, samples_of, wav, write_manife
 from tests.support.audio import encode
 
 pytestmark = pytest.mark.xdist_group("demo")
-PAUSE = np.zeros(11200, np.float32)
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +28,10 @@ def demo(tmp_path_factory):
     return out
 
 
-def joined(clips):
-    return np.concatenate([part for clip in clips for part in (samples_of(clip), PAUSE)])
+def joined(clips, pause=0.7):
+    return np.concatenate(
+        [part for clip in clips for part in (samples_of(clip), np.zeros(int(pause * 16000), np.float32))]
+    )
 
 
 def test_the_demo_learns_five_languages_from_other_voices_and_sentences(ethio, demo):
@@ -42,7 +43,7 @@ def test_the_demo_learns_five_languages_from_other_voices_and_sentences(ethio, d
         for row in jsonl(demo / "run/metrics.jsonl")
         if all(row.get(f"probe/{key}") is not None for key in ("lid_accuracy", "wer_latin", "wer_geez"))
     ]
-    assert [row["step"] for row in probes] == list(range(100, 1301, 100))
+    assert [row["step"] for row in probes] == list(range(100, 2001, 100))
     assert "split:" not in ethio("audit", demo / "shards").out
     assert sum(path.stat().st_size for path in DEMO_CORPUS.glob("*.parquet")) <= 3e6
     *_, learned, page = ethio("demo", "--out", demo).out.splitlines()
@@ -52,13 +53,13 @@ def test_the_demo_learns_five_languages_from_other_voices_and_sentences(ethio, d
 
 def test_a_long_recording_loses_nothing_and_keeps_time(demo, tmp_path):
     recognizer, clips = Recognizer.load(demo / "run/model"), demo_clips("train", 61)
-    long = joined(clips[:60])
+    long = joined(clips[:60], pause=3)
     (tmp_path / "long.wav").write_bytes(
         wav(np.concatenate([long, np.zeros(600 * 16000 - len(long)), samples_of(clips[60])]))
     )
     transcript, said = recognizer.transcribe(tmp_path / "long.wav"), " ".join(clip["text"] for clip in clips)
-    one_by_one = " ".join(recognizer.transcribe(joined([clip])).text for clip in clips)
-    assert Levenshtein.distance(said, transcript.text) <= Levenshtein.distance(said, one_by_one) + 0.05 * len(said)
+    one_by_one = " ".join(recognizer.transcribe(samples_of(clip)).text for clip in clips)
+    assert Levenshtein.distance(said, transcript.text) <= Levenshtein.distance(said, one_by_one) + 0.02 * len(said)
     assert transcript.words[-1].end == pytest.approx(
         600 + recognizer.transcribe(samples_of(clips[60])).words[-1].end, abs=0.2
     )
@@ -145,6 +146,8 @@ def test_a_sixth_language_needs_only_its_code(ethio, demo, tmp_path):
         f"data.shards={tmp_path}/som,{demo}/shards",
         "data.weights=1,1",
         "train.max_steps=200",
+        "train.max_epochs=null",
+        "model.trained_layers=2",
     ]
     ethio(
         "train",

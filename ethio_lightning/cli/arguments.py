@@ -174,7 +174,7 @@ def build_parser() -> ArgumentParser:
     lm = verb("lm", "build a language model for --lm, or tune its weights")
     lm.add_argument("sources", nargs="*", type=Path, metavar="TEXT_OR_SHARDS")
     lm.add_argument("--out", type=Path, required=True)
-    lm.add_argument("--language", help="of the text files, where their names or script do not tell")
+    lm.add_argument("--language", help="of the text files, where neither their names nor their words tell")
     lm.add_argument("--order", type=int, help="in characters")
     lm.add_argument("--tune", nargs=2, metavar=("MODEL", "SHARDS"), help="choose its weights on the validation split")
     return parser

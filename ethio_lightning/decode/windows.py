@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ethio_lightning.data import MAX_CLIP_SECONDS, SAMPLE_RATE
 from ethio_lightning.decode.backend import Samples
 
+_SILENT_DB = -70
 _HOP = SAMPLE_RATE // 50
 _SHORTEST, _LONGEST = 3 * 50, 25 * 50
 _PAUSE, _LULL, _CONTEXT = 25, 10, 2 * 50
@@ -30,11 +31,19 @@ def _levels(samples: Samples) -> Samples:
     return 10 * np.log10(hops.var(axis=1) + 1e-12)
 
 
+def _trimmed(samples: Samples, start: int, owns: tuple[float, float]) -> Window:
+    """Without the digital silence at its ends, which would skew the normalisation of its features."""
+    if len(sounding := np.flatnonzero(_levels(samples) >= _SILENT_DB)):
+        first, end = max(int(sounding[0]) - 1, 0) * _HOP, (int(sounding[-1]) + 2) * _HOP
+        samples, start = samples[first:end], start + first
+    return Window(samples, start / SAMPLE_RATE, owns)
+
+
 def is_silent(samples: Samples) -> bool:
     """Features are normalised, so a model would hear words in mere hiss."""
     if len(levels := _levels(samples)) == 0:
         return True
-    return bool(levels.max() < -70 or (levels.max() < -35 and levels.max() - np.quantile(levels, 0.1) < 6))
+    return bool(levels.max() < _SILENT_DB or (levels.max() < -35 and levels.max() - np.quantile(levels, 0.1) < 6))
 
 
 def _cut(samples: Samples) -> tuple[int, bool]:
@@ -63,7 +72,7 @@ def windows(
             hop, in_pause = _cut(held)
             shared = _CONTEXT * _HOP if overlap and not in_pause else 0
             owned_to = (start + hop * _HOP) / SAMPLE_RATE if shared else math.inf
-            yield Window(held[: hop * _HOP + shared], start / SAMPLE_RATE, (owned_from, owned_to))
+            yield _trimmed(held[: hop * _HOP + shared], start, (owned_from, owned_to))
             held, start = held[hop * _HOP - shared :], start + hop * _HOP - shared
             owned_from = owned_to if shared else -math.inf
-    yield Window(held, start / SAMPLE_RATE, (owned_from, math.inf))
+    yield _trimmed(held, start, (owned_from, math.inf)) if start else Window(held, 0.0)

@@ -20,7 +20,7 @@ from ethio_lightning.evaluate.card import MARK, model_card
 from ethio_lightning.evaluate.result import Result
 from ethio_lightning.files import digest, read_json, replacing, sha256, write_json, write_text
 from ethio_lightning.progress import say
-from ethio_lightning.score.counts import count_errors, totals
+from ethio_lightning.score.counts import CHARACTER_ERRORS, CHARACTERS, count_errors
 
 MOST_FP32_DIFFERENCE = 0.02
 """In probability, at any frame."""
@@ -48,7 +48,8 @@ def compare(source: Backend, exported: OnnxBackend, clips: Sequence[Samples], mo
     """What was found, or an error if the export does not do what its source does."""
     if exported.precision == "int8":
         texts = [[Recognizer(backend).transcribe(clip).text for clip in clips] for backend in (source, exported)]
-        differing = totals(count_errors(*texts))["cer"] or float(any(texts[1]))
+        counts = count_errors(*texts).sum(axis=0)
+        differing = counts[CHARACTER_ERRORS] / max(counts[CHARACTERS], 1)
         if differing > most_cer:
             raise EthioError(
                 f"The int8 model differs from its source in {differing:.1%} of letters, so nothing was exported. "

@@ -7,7 +7,7 @@ import numpy as np
 from ethio_lightning.errors import EthioError
 from ethio_lightning.files import Json
 from ethio_lightning.score.counts import WORDS, Scored, rate, word_errors
-from ethio_lightning.score.statistics import Estimate
+from ethio_lightning.score.statistics import Estimate, sign_flip_p_value
 from ethio_lightning.text.policies import POLICIES
 
 
@@ -29,5 +29,5 @@ def paired_test(first: Scored, second: Scored) -> Json:
     return {
         "difference": rate(int(differences.sum()), int(words.sum())),
         "interval": estimate and estimate.interval(),
-        "p_value": estimate and estimate.p_value(),
+        "p_value": estimate and sign_flip_p_value(differences, first.units),
     }

@@ -2,7 +2,7 @@
 
 import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, override
@@ -23,6 +23,11 @@ from ethio_lightning.train.module import CtcModule
 
 def _snapshot(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().to("cpu", copy=True)
+
+
+def _require_finite(weights: Iterable[torch.Tensor]) -> None:
+    if not all(weight.isfinite().all() for weight in weights):
+        raise EthioError("The weights are no longer finite, and were not saved. Lower train.lr, in a new run.dir.")
 
 
 class Writer:
@@ -67,10 +72,7 @@ class AtomicCheckpointIO(CheckpointIO):
         copy = apply_to_collection(checkpoint, torch.Tensor, _snapshot)
 
         def write() -> None:
-            if not all(weight.isfinite().all() for weight in copy["state_dict"].values()):
-                raise EthioError(
-                    "The weights are no longer finite, and were not saved. Lower train.lr, in a new run.dir."
-                )
+            _require_finite(copy["state_dict"].values())
             with replacing(Path(path)) as draft, draft.open("wb") as file:
                 if self.metrics.exists():
                     sync(self.metrics)
@@ -118,7 +120,12 @@ class BestModel:
             name: weight.cpu() if name in frozen else _snapshot(weight)
             for name, weight in self.model.stock_weights().items()
         }
-        self.writer.submit(lambda: store.save_model(self.model, weights, self.folder, self.notes, standing))
+
+        def write() -> None:
+            _require_finite(weight for name, weight in weights.items() if name not in frozen)
+            store.save_model(self.model, weights, self.folder, self.notes, standing)
+
+        self.writer.submit(write)
 
 
 class Checkpointer(StepCallback):
@@ -147,7 +154,7 @@ class Checkpointer(StepCallback):
         minutes = config.checkpoint.every_minutes
         overdue = trainer.is_global_zero and 0 < 60 * minutes <= time.monotonic() - self._saved_at
         told_to_stop, overdue = on_any_rank(module, self.stop.due(), overdue)
-        if module.record != self._saved and (error := module.divergence()):
+        if (module.record != self._saved or step == module.total_steps) and (error := module.divergence()):
             if on_any_rank(module, trainer.is_global_zero and not self.run.checkpoint.exists())[0]:
                 self._save(module)
             self.writer.check(wait=True)

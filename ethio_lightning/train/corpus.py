@@ -1,7 +1,7 @@
 """The clips that a run trains on: which can be used, their targets, and their weights."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -76,9 +76,6 @@ class Corpus:
     def clip(self, index: int) -> Clip:
         return self._place(int(self.usable[index]))
 
-    def clips(self) -> Iterator[Clip]:
-        return map(self.clip, range(len(self.usable)))
-
     def target(self, model: AcousticModel, row: Json) -> list[int]:
         return model.vocabulary.encode(
             self.normalise(row["text"]), row["language"] if self.config.model.lid_token else None
@@ -121,6 +118,13 @@ class Corpus:
 
     def describe_left_out(self) -> str:
         return ", ".join(f"{count:,} {fault}" for fault, count in self.left_out.items())
+
+    def clips_per_epoch(self) -> float:
+        """With `data.weights`, an epoch ends when any one folder has been gone through."""
+        if not (shares := self.config.data.weights):
+            return len(self.usable)
+        sizes = np.bincount(self.folder_of_clip[self.usable], minlength=len(shares))
+        return float((sizes * sum(shares) / shares)[sizes > 0].min())
 
     def weights(self) -> NDArray[np.float64] | None:
         """Within a folder and language, `data.balance` evens out groups. `data.weights` are the folders' shares."""

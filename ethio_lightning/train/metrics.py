@@ -57,8 +57,8 @@ class RestartStopwatch(StepCallback):
 class MetricsLog(StepCallback):
     """On rank 0. Each step is in the file once: on a restart, rows past the checkpoint go."""
 
-    def __init__(self, run: RunFolder, mirror: Callable[[Json], None], stop: StopRequest, exits: ExitStack) -> None:
-        self.run, self.mirror, self.stop, self.exits = run, mirror, stop, exits
+    def __init__(self, run: RunFolder, mirror: Callable[[Json], None], exits: ExitStack) -> None:
+        self.run, self.mirror, self.exits = run, mirror, exits
         self._bar: Bar | None = None
         self._throughput = 0.0
 
@@ -69,7 +69,7 @@ class MetricsLog(StepCallback):
         rows = [row for row in rows if row["step"] < step]
         rows += [pl_module.record] if step and (logged or self._is_logged(pl_module)) else []
         write_jsonl(self.run.metrics, rows)
-        for row in rows:
+        for row in rows[: -1 if pl_module.cut_short else None]:
             self.mirror(row)
         if 0 < step < pl_module.total_steps:
             say(f"Resuming after step {step:,}.")
@@ -85,8 +85,8 @@ class MetricsLog(StepCallback):
         record = module.record
         if self._is_logged(module):
             append_log(self.run.metrics, [record])
-            # W&B takes a step once, so one whose probe may have been cut short waits for the restart.
-            if not self.stop.due():
+            # W&B takes a step once, so one whose probe was cut short waits for the restart.
+            if not module.cut_short:
                 self.mirror(record)
         self._throughput += (record["train/throughput"] - self._throughput) * (0.1 if self._throughput else 1)
         loss = "non-finite" if record["train/loss"] is None else f"{record['train/loss']:.3f}"

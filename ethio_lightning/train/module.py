@@ -44,6 +44,7 @@ class CtcModule(L.LightningModule):
         self.automatic_optimization = False
         self.record: Json = {}
         """The row of `metrics.jsonl` for the last step. It is checkpointed, so a probe that was cut short is redone."""
+        self.cut_short = False
         self.skipped_steps: list[int] = []
 
     @override

@@ -73,6 +73,7 @@ class _Decoding(StepCallback):
                     break
         model.train()
         if on_any_rank(module, len(rows) < len(share))[0]:
+            module.cut_short = True
             return None
         shares = [dict(zip(share, rows, strict=True))] * trainer.world_size
         if trainer.world_size > 1:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, override
 
 import lightning as L
+import numpy as np
 import torch
 
 from ethio_lightning import __version__
@@ -45,14 +46,15 @@ class _FillCache(L.Callback):
     def on_fit_start(self, trainer: L.Trainer, pl_module: Any) -> None:
         data, cache = self.data, self.data.cache
         assert cache
-        share = [*data.corpus.clips(), *data.corpus.validation][trainer.global_rank :: trainer.world_size]
+        # A short run on a large corpus needs only the clips that it draws.
+        drawn = np.unique(np.concatenate([data.plan.clips(step + 1) for step in range(pl_module.total_steps)])).tolist()
+        share = [*map(data.corpus.clip, drawn), *data.corpus.validation][trainer.global_rank :: trainer.world_size]
         filled = cache.fill(share, self.stop.after_progress, visible=trainer.is_global_zero)
         if on_any_rank(pl_module, not filled)[0]:
             raise _StoppedEarlyError
         cache.scan()
         if trainer.ckpt_path is None and not pl_module.config.model.keep_head:
-            count = len(data.corpus.usable)
-            sample = data.load(range(0, count, max(1, count // _CLIPS_FOR_STATISTICS)), 0.0).inputs.to(pl_module.device)
+            sample = data.load(drawn[:: max(1, len(drawn) // _CLIPS_FOR_STATISTICS)], 0.0).inputs.to(pl_module.device)
             with autocast(pl_module.device, pl_module.precision):
                 for weight in data.model.standardise_last_layer(sample):
                     weight.data.copy_(trainer.strategy.broadcast(weight.data.cpu()))
@@ -143,7 +145,7 @@ def train(config: Config, stop: StopRequest | None = None, callbacks: Sequence[L
             say(setup.describe())
             mirror = Mirror(run, config.wandb)
             exits.callback(lambda: mirror.close(patience=3 if stop.signal else 60))
-            ordered.append(MetricsLog(run, mirror.send, stop, exits))
+            ordered.append(MetricsLog(run, mirror.send, exits))
         exits.callback(writer.close)
         ordered += [checkpointer, RestartStopwatch(stopwatch)]
         io = AtomicCheckpointIO(writer, run.metrics)

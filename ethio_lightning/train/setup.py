@@ -23,6 +23,9 @@ from ethio_lightning.train.memory import Budget, plan_memory
 from ethio_lightning.train.module import CtcModule
 from ethio_lightning.train.strategy import with_own_launch
 
+_TOO_SMALL_FOR_THREADS = 2_000_000
+"""Weights. A smaller model's threads would spend their time waiting for the one that the loader has displaced."""
+
 
 def contents_of(config: Config, folders: list[Shards]) -> Json:
     """What the recipe's paths hold, so that they may move and may not change."""
@@ -49,11 +52,15 @@ class Setup:
         precision = choose_precision(train.precision, device)
         corpus = Corpus(config, folders)
         model = build_model(config.model, config.run.seed, corpus.languages, corpus.new_letters())
+        if device.type == "cpu" and sum(weight.numel() for weight in model.parameters()) < _TOO_SMALL_FOR_THREADS:
+            torch.set_num_threads(1)
         corpus.leave_out_unusable(model)
         plan = StepPlan(corpus.lengths, train.batch_size, config.run.seed, corpus.weights())
         total_steps = train.max_steps
         if train.max_epochs:
-            total_steps = min(total_steps, math.ceil(train.max_epochs * plan.steps_per_epoch))
+            total_steps = min(
+                total_steps, math.ceil(train.max_epochs * math.ceil(corpus.clips_per_epoch() / train.batch_size))
+            )
         sharing = ranks_on_node if device.type == "cpu" else 1
         budget = plan_memory(model, train, device, precision, plan.lengths.max() / SAMPLE_RATE, sharing)
         model.checkpointed_layers = budget.checkpointed_layers

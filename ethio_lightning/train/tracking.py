@@ -67,6 +67,8 @@ def _send(run: RunFolder, settings: WandbConfig, mode: str, rows: Iterable[Json]
     try:
         tracked: Any = logger.experiment
         # A resumed run starts after the last step that the server has.
+        # The client knows that step only once something has been logged.
+        tracked.log({}, commit=False)
         first = tracked.step
         for row in rows:
             if row["step"] >= first:

@@ -84,15 +84,15 @@ def test_from_the_hub_nothing_lands_at_home_and_nothing_is_fetched_twice(waxal, 
             return subprocess.run([*PACK[:-1], *arguments], env=settings, cwd=tmp_path, capture_output=True, text=True)
 
         hub.broken = {"data/ASR/orm/orm-train-00000.parquet"}
-        assert "could not be downloaded" in command("pack", "waxal", "--out", "direct").stderr
+        assert "could not be downloaded" in command("pack", "waxal", "--out", "waxal").stderr
         hub.broken = set()
-        assert command("pack", "waxal", "--out", "direct").returncode == 0
+        assert command("pack", "waxal", "--out", "waxal").returncode == 0
         assert hub.downloads == [f"data/ASR/{code}/{code}-train-00000.parquet" for code in ("amh", "orm")]
-        assert [path.name for path in (tmp_path / "direct").rglob("*.parquet")] == ["index.parquet"]
+        assert [path.name for path in (tmp_path / "waxal").rglob("*.parquet")] == ["index.parquet"]
         assert command("fetch", "waxal").returncode == 0
     assert command("pack", "waxal", "--out", "offline", HF_HUB_OFFLINE="1").returncode == 0
-    assert contents(tmp_path / "offline") == contents(tmp_path / "direct")
-    assert Shards(tmp_path / "direct").manifest["source"]["revision"] == COMMIT
+    assert contents(tmp_path / "offline") == contents(tmp_path / "waxal")
+    assert Shards(tmp_path / "waxal").manifest["source"]["revision"] == COMMIT
     assert sum(path.stat().st_size for path in home.rglob("*") if path.is_file()) < 1e6
 
 

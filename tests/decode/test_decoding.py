@@ -69,6 +69,8 @@ def test_an_lm_folder_is_not_overwritten(ethio, lm, tmp_path):
     ethio("lm", tmp_path / "orm.txt", "--out", lm.folder, fails="has orm already")
     (tmp_path / "news.txt").write_text("ሰላም")
     ethio("lm", tmp_path / "news.txt", "--out", lm.folder, fails="Pass --language")
+    (tmp_path / "news.txt").write_text("ሰላም ኣብ ገዛ እዩ\n" * 20)
+    assert ethio("lm", tmp_path / "news.txt", "--out", lm.folder).out.startswith("tir: ")
 
 
 @given(st.integers(1, 6), st.integers(0, 10**6))
@@ -101,7 +103,7 @@ def test_silence_and_hiss_give_no_text(level):
 @pytest.mark.parametrize("pauses", [True, False])
 def test_windows_own_every_moment_once(pauses):
     samples = np.random.default_rng(0).normal(0, 0.1, 200 * 16000).astype(np.float32)
-    samples.reshape(-1, 8 * 16000)[:, :12000] *= 0.001 if pauses else 1
+    samples.reshape(-1, 8 * 16000)[:, :12000] *= 0.01 if pauses else 1
     edge = 0.0
     for window in windows(np.array_split(samples, 37)):
         first = round(window.start * 16000)

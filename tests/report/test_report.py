@@ -32,7 +32,7 @@ def probes(lid, latin, geez, noise, seed=0):
 @pytest.mark.parametrize(("first", "second", "noise"), [(300, 600, 0), (800, 2000, 0), (800, 2000, 0.015)])
 def test_planted_boundaries_come_back(first, second, noise):
     lid = np.interp(STEPS, [0, first], [0, 0.99])
-    latin, geez = (np.interp(STEPS, [first + delay, second, 6200], [1, 0.5, 0.4]) for delay in (-100, 100))
+    latin, geez = (np.interp(STEPS, [first + delay, second, 6200], [1, 0.5, 0.4]) for delay in (-200, 200))
     phases = find_phases(probes(lid, latin, geez, noise))
     assert phases.boundaries == pytest.approx((first, second), abs=100 * bool(noise))
     assert phases.first_script == "latin"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ethio_lightning.files import write_jsonl
 from ethio_lightning.report.gates import edit_distance
 from ethio_lightning.score.counts import count_errors, word_errors
-from ethio_lightning.score.statistics import Estimate
+from ethio_lightning.score.statistics import Estimate, sign_flip_p_value
 from ethio_lightning.score.summary import score_rows
 from tests.support import write_table
 
@@ -78,8 +78,8 @@ def test_intervals_cover_and_the_paired_test_keeps_its_level():
         low, high = Estimate.of_ratio(random.binomial(words, rates), words, speakers).interval()
         covered += low <= 0.3 <= high
         first, second = (random.binomial(words, (rates + random.normal(0, 0.02, 20)).clip(0, 1)) for _ in range(2))
-        rejected += Estimate.of_ratio(first - second, words, speakers).p_value() < 0.05
-        found += Estimate.of_ratio(first + words // 20 - second, words, speakers).p_value() < 0.05
+        rejected += sign_flip_p_value(first - second, speakers) < 0.05
+        found += sign_flip_p_value(first + words // 20 - second, speakers) < 0.05
     assert 0.93 <= covered / trials <= 0.97
     assert rejected / trials <= 0.07
     assert found / trials > 0.9

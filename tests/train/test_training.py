@@ -246,6 +246,7 @@ def test_corpora_mix_by_weight_and_groups_balance_within_a_language(ethio, shard
     )
     found = Corpus(config, open_shards(config)).weights()
     np.testing.assert_allclose(found[:8] / found.sum(), 0.75 * np.array([0.25] * 3 + [0.05] * 5))
+    assert Corpus(config, open_shards(config)).clips_per_epoch() == pytest.approx(8 / 0.75)
     by_language = Counter()
     for row, weight in zip(Shards(shards).require("train"), found[8:], strict=True):
         by_language[row["language"]] += weight / found.sum()

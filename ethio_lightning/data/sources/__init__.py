@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ethio_lightning.data.audio import AUDIO_SUFFIXES, audio_files
 from ethio_lightning.data.record import OpenPart, Part, Record, Source
+from ethio_lightning.data.shards import INDEX
 from ethio_lightning.data.sources import kaldi, lhotse, manifests, pairs, parquet
 from ethio_lightning.data.sources.entry import Entry, to_records
 from ethio_lightning.data.sources.parquet import CORPORA, Selection
@@ -23,14 +24,14 @@ def open_source(
 ) -> Source:
     """`cut` turns long recordings into clips, before the corpus is split."""
     path = Path(name)
-    if name in CORPORA and not path.exists():
+    has_parquet = bool(parquet.files_under(path))
+    if name in CORPORA and not has_parquet:
         return parquet.hub_source(name, selection, staging)
     if not path.exists():
         raise EthioError(f"There is no {name}. Give a manifest, a folder, or one of {', '.join(CORPORA)}.")
-    shards = {manifest.parent for manifest in path.rglob("index.parquet")}
-    if path in shards:
+    if (path / INDEX).exists():
         raise EthioError(f"{path} holds packed shards already. Train on it with data.shards={path}.")
-    if path.suffix == ".parquet" or any(file.parent not in shards for file in path.rglob("*.parquet")):
+    if has_parquet:
         return parquet.folder_source(path, selection)
     if len(selection.languages) > 1 or len(selection.splits) > 1:
         raise EthioError("For a manifest, --language and --split fill the rows that lack one: give each once.")

@@ -18,7 +18,7 @@ SYNONYMS = {
     "language": ("lang", "locale"),
     "speaker": ("speaker_id", "client_id", "spk", "spk_id", "speaker_name"),
     "gender": ("sex",),
-    "split": ("set", "subset", "partition"),
+    "split": ("subset", "partition"),
     "start": ("start_time", "begin", "offset"),
     "end": ("end_time",),
 }

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from ethio_lightning import hub
 from ethio_lightning.data.record import OpenPart, Part, Record, Source, make_row, split_name
+from ethio_lightning.data.shards import INDEX, STAGING
 from ethio_lightning.errors import EthioError, first_line
 from ethio_lightning.files import Json, read_json, sha256, write_json
 from ethio_lightning.progress import Bar
@@ -119,9 +120,17 @@ def hub_source(name: str, selection: Selection, staging: Path) -> Source:
     return Source(repository, [Part(file, revision, partial(download, file)) for file in files], revision)
 
 
+def files_under(source: Path) -> list[Path]:
+    """Without what packing itself writes: an index, or a download in its hidden folder."""
+    if not source.is_dir():
+        return [source] if source.suffix == ".parquet" and source.exists() else []
+    found = (path for path in source.rglob("*.parquet") if path.name != INDEX)
+    return sorted(path for path in found if STAGING not in path.relative_to(source).parts)
+
+
 def folder_source(source: Path, selection: Selection) -> Source:
     folder = source.absolute() if source.is_dir() else source.absolute().parent
-    paths = sorted(folder.rglob("*.parquet")) if source.is_dir() else [folder / source.name]
+    paths = files_under(source.absolute())
     # FLEURS names the language only in the folder, which may be the one that was given.
     root = folder.parent if folder.name in _FLEURS_CODES else folder
     files = selection.files_among([path.relative_to(root).as_posix() for path in paths], source)

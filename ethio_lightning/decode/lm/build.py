@@ -18,10 +18,23 @@ ORDERS = {"geez": 8, "latin": 10, "other": 10}
 MAX_ORDER, MAX_CHARACTERS = 16, 100_000_000
 
 
-def _language_of_file(path: Path) -> str:
+_COMMONEST_WORDS = {
+    "amh": {"ነው", "እና", "ላይ", "ወደ", "ውስጥ", "ጋር"},
+    "tir": {"እዩ", "ኣብ", "ናይ", "ድማ", "ምስ", "ናብ"},
+    "orm": {"fi", "kan", "akka", "hin", "keessatti", "irratti"},
+}
+
+
+def _language_of_file(path: Path, lines: Sequence[str]) -> str:
     with suppress(EthioError):
         if (code := language_code(path.stem)) in LANGUAGES:
             return code
+    words = " ".join(lines[:2000]).split()
+    (second, _), (most, code) = sorted(
+        (sum(word in own for word in words), code) for code, own in _COMMONEST_WORDS.items()
+    )[-2:]
+    if most >= max(20, 10 * second, len(words) / 100):
+        return code
     raise EthioError(f"Which language is {path} in? Pass --language, or name the file after it, as in amh.txt.")
 
 
@@ -31,9 +44,9 @@ def _sentences(source: Path, language: str | None) -> Iterator[tuple[str, str]]:
 
         rows = Shards(source).select("train", [language] if language else [], ["text"])
         return zip(rows["language"].to_pylist(), rows["text"].to_pylist(), strict=True)
-    lines = list(numbered_lines(source))
-    code = language or _language_of_file(source)
-    return ((code, line) for _, line in lines)
+    lines = [line for _, line in numbered_lines(source)]
+    code = language or _language_of_file(source, lines)
+    return ((code, line) for line in lines)
 
 
 def build_lm(sources: Sequence[Path], out: Path, language: str | None, order: int | None) -> str:
