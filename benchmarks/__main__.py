@@ -4,7 +4,7 @@ import argparse
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -59,12 +59,11 @@ def inference(bench: Bench) -> None:
     del built
 
     def evaluate() -> Timing:
-        whole = run(*ETHIO, "evaluate", model, shards, "--out", out := bench.fresh())
-        return replace(whole, seconds=sum(row["seconds"] for row in read_log(out / "rows.jsonl")))
+        return run(*ETHIO, "evaluate", model, shards, "--out", bench.fresh(), "--latency-clips", 0)
 
     contenders = {
-        "ethio evaluate": evaluate,
-        "Recognizer.transcribe": partial(self_timed, *CONTENDER, "recognizer", model, audio),
+        "Recognizer": partial(self_timed, *CONTENDER, "recognizer", model, audio),
+        "ethio evaluate, with start-up and loading": evaluate,
     }
     contenders["pipeline, fp32"] = partial(self_timed, *CONTENDER, "pipeline", model, audio, "default", 1)
     for size in (1, 2):

@@ -85,8 +85,7 @@ def recognizer(model: str, folder: str, precision: str = "auto") -> None:
 
     loaded = Recognizer.load(model, precision=precision)
     started = time.perf_counter()
-    for path in Path(folder).glob("*.flac"):
-        loaded.transcribe(path)
+    loaded.transcribe_many(list(Path(folder).glob("*.flac")))
     print(time.perf_counter() - started)
 
 

@@ -122,7 +122,9 @@ def onnx(trial: Trial) -> None:
         ("torch", trial.model, "fp32"),
         *(("ONNX", trial.folder / "onnx", kind) for kind in ("fp32", "int8")),
     ]:
-        cer, rows = trial.evaluate(model, shards, "--split", "validation", "--precision", precision)
+        cer, rows = trial.evaluate(
+            model, shards, "--split", "validation", "--precision", precision, "--latency-clips", "1000"
+        )
         texts.append([row["hypothesis"] for row in rows])
         print(
             f"{name} {precision}: CER {cer:.2f}, {sum(row['seconds'] for row in rows):.0f} s, same text: "

@@ -3,7 +3,10 @@
 import ctypes
 import os
 import platform
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -80,6 +83,19 @@ def total_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+@cache
+def _single_threaded_workers(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, "clip", torch.set_num_threads, (1,))
+
+
+def for_each[T, R](work: Callable[[T], R], items: Sequence[T], device: torch.device) -> Iterator[R]:
+    """In order. On a CPU each core takes whole items, which is faster than all cores waiting for each other on one."""
+    cores = torch.get_num_threads()
+    if device.type == "cuda" or cores == 1 or len(items) <= max(1, cores // 2):
+        return map(work, items)
+    return _single_threaded_workers(cores).map(work, items)
 
 
 def tune_cpu(ranks_on_node: int = 1) -> None:

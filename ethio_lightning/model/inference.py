@@ -12,11 +12,11 @@ from ethio_lightning import hub
 from ethio_lightning.files import Json
 from ethio_lightning.model import store
 from ethio_lightning.model.acoustic import AcousticModel
-from ethio_lightning.model.device import DTYPES, autocast, device_and_precision, device_name
+from ethio_lightning.model.device import DTYPES, autocast, device_and_precision, device_name, for_each
 from ethio_lightning.model.linear import prepare_weights
 from ethio_lightning.model.packed import Packed
 
-_GPU_BATCH_SECONDS = 400
+_GPU_BATCH_SECONDS, _CPU_BATCH_SECONDS_PER_CORE = 400, 90
 
 
 def describe(folder: Path, stock: torch.nn.Module, device: torch.device, precision: str) -> Json:
@@ -40,8 +40,12 @@ class TorchBackend:
     ) -> None:
         self.model, self.precision, self.cached_bottom = model, precision, cached_bottom
         self.vocabulary, self.frame_seconds = model.vocabulary, model.encoder.frame_seconds
-        # One clip fills a CPU, and alone it is rounded the same way whatever else is transcribed.
-        self.batch_seconds = _GPU_BATCH_SECONDS if model.device.type == "cuda" else 0
+        # One clip fills a core, and alone it is rounded the same way whatever else is transcribed.
+        self.packs_clips = model.device.type == "cuda"
+        cores = torch.get_num_threads()
+        self.batch_seconds = (
+            _GPU_BATCH_SECONDS if self.packs_clips else _CPU_BATCH_SECONDS_PER_CORE * cores * (cores > 1)
+        )
         self.folder = Path()
 
     @classmethod
@@ -59,8 +63,17 @@ class TorchBackend:
     def describe(self) -> Json:
         return describe(self.folder, self.model.stock, self.model.device, self.precision)
 
-    @torch.no_grad()
     def log_probabilities(self, clips: Sequence[NDArray[np.float32]]) -> list[NDArray[np.float32]]:
+        if self.packs_clips:
+            return self._together(clips)
+        # The longest first, so that the cores finish together.
+        order = sorted(range(len(clips)), key=lambda position: -len(clips[position]))
+        alone = for_each(self._together, [[clips[position]] for position in order], self.model.device)
+        found = dict(zip(order, alone, strict=True))
+        return [found[position][0] for position in range(len(clips))]
+
+    @torch.no_grad()
+    def _together(self, clips: Sequence[NDArray[np.float32]]) -> list[NDArray[np.float32]]:
         model, cached = self.model, [self.cached_bottom(clip) for clip in clips]
         with autocast(model.device, self.precision):
             if all(cached):

@@ -2,7 +2,7 @@
 
 import hashlib
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import batched
 from pathlib import Path
 
@@ -15,11 +15,12 @@ from ethio_lightning.decode.backend import Samples
 from ethio_lightning.evaluate.system import Clip
 from ethio_lightning.files import digest, replacing
 from ethio_lightning.model.acoustic import AcousticModel
-from ethio_lightning.model.device import DTYPES, autocast
+from ethio_lightning.model.device import DTYPES, autocast, for_each
 from ethio_lightning.model.linear import prepared_weights
 from ethio_lightning.model.packed import Packed
 from ethio_lightning.model.store import write_tensors
 from ethio_lightning.progress import Bar
+from ethio_lightning.signals import StopRequest
 
 FORMAT_VERSION = 1
 _CLIPS_PER_PART = 32
@@ -54,7 +55,7 @@ class FeatureCache:
     def for_samples(self, samples: Samples) -> Packed | None:
         return self.get(hashlib.sha256((samples * 2**15).astype(np.int16).data).hexdigest())
 
-    def fill(self, clips: Sequence[Clip], interrupted: Callable[[], bool], *, visible: bool) -> bool:
+    def fill(self, clips: Sequence[Clip], stop: StopRequest, *, visible: bool) -> bool:
         """Compute the clips that are not there yet, a part at a time. False if it was interrupted."""
         self.scan()
         missing = {
@@ -65,25 +66,32 @@ class FeatureCache:
         if not missing:
             return True
         model = self.model
+
+        def compute(clip: Clip) -> Packed | None:
+            if stop.due():
+                return None
+            shards, row = clip
+            with autocast(model.device, self.precision):
+                return model.bottom(model.inputs(shards.read(row)).to(model.device))
+
         with (
             Bar(
                 "Caching the frozen layers", sum(row["samples"] for _, row in missing.values()), visible=visible
             ) as bar,
             prepared_weights(model.frozen_modules(), DTYPES[self.precision]),
-            autocast(model.device, self.precision),
         ):
-            for part in batched(missing.items(), _CLIPS_PER_PART, strict=False):
+            for part in batched(missing.values(), _CLIPS_PER_PART, strict=False):
                 outputs: dict[str, torch.Tensor] = {}
                 valid = {}
-                for name, (shards, row) in part:
-                    frames = model.bottom(model.inputs(shards.read(row)).to(model.device))
-                    outputs[name], valid[name] = frames.values.cpu(), str(frames.valid[0])
-                    bar.advance(row["samples"])
-                    if stop := interrupted():
-                        break
-                # Runs may share a cache, so no two write the same name.
-                with replacing(self.folder / f"{uuid.uuid4().hex}.safetensors") as draft:
-                    write_tensors(draft, outputs, valid)
-                if stop:
+                for (_, row), frames in zip(part, for_each(compute, part, model.device), strict=True):
+                    if frames:
+                        name, stop.made_progress = row["audio_sha256"], True
+                        outputs[name], valid[name] = frames.values.cpu(), str(frames.valid[0])
+                        bar.advance(row["samples"])
+                if outputs:
+                    # Runs may share a cache, so no two write the same name.
+                    with replacing(self.folder / f"{uuid.uuid4().hex}.safetensors") as draft:
+                        write_tensors(draft, outputs, valid)
+                if stop.due():
                     return False
         return True

@@ -49,7 +49,7 @@ class _FillCache(L.Callback):
         # A short run on a large corpus needs only the clips that it draws.
         drawn = np.unique(np.concatenate([data.plan.clips(step + 1) for step in range(pl_module.total_steps)])).tolist()
         share = [*map(data.corpus.clip, drawn), *data.corpus.validation][trainer.global_rank :: trainer.world_size]
-        filled = cache.fill(share, self.stop.after_progress, visible=trainer.is_global_zero)
+        filled = cache.fill(share, self.stop, visible=trainer.is_global_zero)
         if on_any_rank(pl_module, not filled)[0]:
             raise _StoppedEarlyError
         cache.scan()

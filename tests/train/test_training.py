@@ -119,7 +119,7 @@ def test_each_recipe_exports_what_stock_pipeline_reads_alike(ethio, tiny, tmp_pa
     alone = [recognizer.transcribe(clip).text for clip in clips]
     assert all(alone)
     assert alone == [" ".join(split_tags(stock(clip)["text"])[0].split()) for clip in clips]
-    recognizer.backend.batch_seconds = 1000
+    recognizer.backend.batch_seconds, recognizer.backend.packs_clips = 1000, True
     assert [transcript.text for transcript in recognizer.transcribe_many(clips)] == alone
     assert len(recognizer.backend.vocabulary.languages) == (0 if "model.lid_token=false" in overrides else 5)
 
