@@ -1,5 +1,6 @@
 """The `ethio` command: parsing, and turning errors into one message."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -23,6 +24,8 @@ def run(arguments: Sequence[str]) -> int:
         return 141
     except OSError as error:
         message = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
+    except UnicodeEncodeError as error:
+        message = f"{error.object[max(error.start - 40, 0) : error.end]!a} ends in something that is not valid Unicode. Mend that name or text."
     except KeyboardInterrupt:
         print("ethio: interrupted.", file=sys.stderr)
         return 130
@@ -31,6 +34,9 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Batch jobs often have an ASCII locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     status = run(sys.argv[1:])
     if sys.argv[1:2] == ["train"]:
         # All is saved by now. Tearing down a process group whose peer has died, or a stuck W&B, could hang the job.

@@ -1,5 +1,7 @@
 """One spelling for what corpora and result files say about a speaker."""
 
+import unicodedata
+
 _GENDERS = (
     dict.fromkeys(["m", "man", "male_masculine", "masculine", "ወንድ"], "male")
     | dict.fromkeys(["f", "woman", "female_feminine", "feminine", "ሴት"], "female")
@@ -8,5 +10,5 @@ _GENDERS = (
 
 
 def gender_name(value: object) -> str | None:
-    name = str(value).strip().casefold()
+    name = unicodedata.normalize("NFKC", str(value)).strip(" \t.").casefold()
     return _GENDERS.get(name, name)
