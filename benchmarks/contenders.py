@@ -7,17 +7,20 @@ import io
 import json
 import sys
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import soundfile
 
-MICRO_BATCH = 8
+MICRO_BATCHES = {"cpu": [8], "cuda": [16, 8, 4, 2, 1]}
+"""The published recipe has 8 clips in each. On a GPU, tuned stock gets the faster of the two largest that fit."""
 
 
-def train(kind: str, step: str, recipe: str, *overrides: str) -> None:
-    """Stock Transformers on one step's clips, with every advantage: a plain loop, features ready, clips sorted."""
+def train(kind: str, first: str, last: str, recipe: str, *overrides: str) -> None:
+    """Stock Transformers on some steps' clips, with every advantage: a plain loop, features ready, clips sorted."""
     import torch
 
     from ethio_lightning.config import load_config
@@ -28,25 +31,28 @@ def train(kind: str, step: str, recipe: str, *overrides: str) -> None:
 
     config = load_config(recipe, overrides)
     device = choose_device(config.train.accelerator)
-    dtype = DTYPES[choose_precision(config.train.precision, device)]
+    dtype, on_gpu = DTYPES[choose_precision(config.train.precision, device)], device.type == "cuda"
     corpus, ours = Corpus(config, open_shards(config)), build_model(config.model, config.run.seed, [], [])
     stock, plan = ours.stock.to(device), StepPlan(corpus.lengths, config.train.batch_size, config.run.seed)
     stock.set_attn_implementation("sdpa")
     if kind == "published":
         stock.gradient_checkpointing_enable()
-    batches = []
-    for group in batched(
-        sorted(plan.clips(int(step)), key=lambda index: -plan.lengths[index]), MICRO_BATCH, strict=False
-    ):
-        clips = [corpus.clip(index) for index in group]
-        audio = [shards.read(place) for shards, place in clips]
-        inputs = ours.encoder.extractor(audio, sampling_rate=16000, padding=True, return_tensors="pt")
-        targets = [torch.tensor(corpus.target(ours, shards.read_row(place))) for shards, place in clips]
-        inputs["labels"] = torch.nn.utils.rnn.pad_sequence(targets, batch_first=True, padding_value=-100)
-        batches.append(dict(inputs.to(device)))
     optimizer = torch.optim.AdamW(
         stock.parameters(), config.train.lr, (0.9, 0.98), weight_decay=0, fused=kind != "published" or None
     )
+
+    def example(index: int) -> tuple[torch.Tensor, ...]:
+        shards, place = corpus.clip(index)
+        inputs = ours.inputs(shards.read(place))
+        mask = (torch.arange(len(inputs.values)) < inputs.valid[0]).long()
+        return inputs.values, mask, torch.tensor(corpus.target(ours, shards.read_row(place)))
+
+    def padded(examples: Sequence[tuple[torch.Tensor, ...]]) -> dict[str, torch.Tensor]:
+        fills = {stock.main_input_name: 0, "attention_mask": 0, "labels": -100}
+        return {
+            name: torch.nn.utils.rnn.pad_sequence(list(column), True, fill).to(device)
+            for (name, fill), column in zip(fills.items(), zip(*examples, strict=True), strict=True)
+        }
 
     def run_step(batches: list[dict]) -> float:
         started = time.perf_counter()
@@ -60,10 +66,32 @@ def train(kind: str, step: str, recipe: str, *overrides: str) -> None:
         loss.item()
         return time.perf_counter() - started
 
-    # A heap that is kept, like a GPU's, must first grow to the largest batch. glibc's default keeps nothing.
-    keeps_memory = kind == "allocator" or device.type == "cuda"
-    run_step(batches[:1] if keeps_memory else [{name: values[-1:] for name, values in batches[-1].items()}])
-    print(run_step(batches), *([torch.cuda.max_memory_allocated() / 1e9] if device.type == "cuda" else []))
+    examples = [
+        [example(index) for index in sorted(plan.clips(step), key=lambda index: -plan.lengths[index])]
+        for step in range(int(first), int(last) + 1)
+    ]
+
+    def run_steps(size: int) -> tuple[float, ...]:
+        steps = [[padded(group) for group in batched(clips, size, strict=False)] for clips in examples]
+        if not on_gpu:
+            # A heap that is kept must first grow to the largest batch. glibc's default keeps nothing.
+            run_step(steps[0][:1] if kind == "allocator" else [padded(examples[0][-1:])])
+            return (sum(map(run_step, steps)),)
+        torch.cuda.reset_peak_memory_stats()
+        # The first pass lets cuDNN plan for every shape.
+        seconds = min(sum(map(run_step, steps)) for _ in range(2))
+        return seconds, torch.cuda.max_memory_allocated() / 1e9
+
+    found = []
+    for size in MICRO_BATCHES[device.type if kind == "tuned" else "cpu"]:
+        with suppress(torch.OutOfMemoryError):
+            found.append(run_steps(size))
+        optimizer.zero_grad()
+        if len(found) == 2:
+            break
+    if not found:
+        raise SystemExit("Stock Transformers ran out of memory.")
+    print(*min(found))
 
 
 def pipeline(model: str, folder: str, dtype: str, batch_size: str) -> None:

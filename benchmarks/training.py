@@ -6,43 +6,35 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import CONTENDER, ETHIO, Timing, contest, run, self_timed
-from ethio_lightning.files import read_log
+from ethio_lightning.files import Json, read_log
 
 PEERS = {"published": "Published recipe", "tuned": "Tuned stock", "allocator": "Tuned stock and allocator"}
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "4294967296", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
-TIMED_STEP = 2
-"""Step 1 warms up, on other clips."""
 
 
 def compare_training(
-    title: str, recipe: Sequence[str], peers: Sequence[str], repeats: int, *, on_gpu: bool = False
+    title: str, recipe: Sequence[str], peers: Sequence[str], repeats: int, steps: int = 1, *, on_gpu: bool = False
 ) -> tuple[float, float]:
-    """Our median seconds for the step, and the seconds of audio in it."""
-    rows = []
+    """Our median seconds for `steps` steps, after as many to warm up, and the seconds of audio in them."""
+    rows: list[Json] = []
 
     def ours() -> Timing:
         with tempfile.TemporaryDirectory() as folder:
-            settings = [
-                f"run.dir={folder}",
-                f"train.stop_at_step={TIMED_STEP}",
-                "train.log_every_steps=1",
-                "train.devices=1",
-            ]
-            whole = run(*ETHIO, "train", *recipe, *settings)
-            rows.append(list(read_log(Path(folder, "metrics.jsonl")))[-1])
-        return Timing(rows[-1]["train/step_seconds"], rows[-1]["train/peak_memory_gb"] if on_gpu else whole.peak_gb)
+            settings = [f"run.dir={folder}", f"train.stop_at_step={2 * steps}", "train.log_every_steps=1"]
+            whole = run(*ETHIO, "train", *recipe, *settings, "train.devices=1")
+            rows[:] = read_log(Path(folder, "metrics.jsonl"))
+        seconds = sum(row["train/step_seconds"] for row in rows[steps:])
+        return Timing(seconds, rows[-1]["train/peak_memory_gb"] if on_gpu else whole.peak_gb)
 
-    stock = {
-        PEERS[kind]: partial(
-            self_timed, *CONTENDER, "train", kind, TIMED_STEP, *recipe, env=_ALLOCATOR if kind == "allocator" else {}
-        )
-        for kind in peers
-    }
-    seconds = contest(title, {"ethio train": ours} | stock, repeats)
-    audio = rows[-1]["train/audio_seconds"]
+    def stock(kind: str) -> Timing:
+        env = _ALLOCATOR if kind == "allocator" else {}
+        return self_timed(*CONTENDER, "train", kind, steps + 1, 2 * steps, *recipe, env=env)
+
+    seconds = contest(title, {"ethio train": ours} | {PEERS[kind]: partial(stock, kind) for kind in peers}, repeats)
+    audio = sum(row["train/audio_seconds"] for row in rows[steps:])
     print(
-        f"\nThe step has {audio:.0f} s of audio; "
-        f"ours runs at {audio / seconds:,.1f}x real time in {rows[-1]['precision']}."
+        f"\nOn {audio:,.0f} s of audio, ours runs at {audio / seconds:,.1f}x real time in {rows[-1]['precision']}. "
+        f"Its first step took {rows[0]['train/step_seconds']:.1f} s."
     )
     return seconds, audio
 

@@ -83,6 +83,7 @@ class TrainConfig:
     devices: int | None = None
     precision: str = "auto"
     deterministic: bool = False
+    compile: bool | None = None
     micro_batch_seconds: float | None = None
     checkpointed_layers: int | None = None
     compress_gradients: bool = False

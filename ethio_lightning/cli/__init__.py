@@ -25,7 +25,8 @@ def run(arguments: Sequence[str]) -> int:
     except OSError as error:
         message = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
     except UnicodeEncodeError as error:
-        message = f"{error.object[max(error.start - 40, 0) : error.end]!a} ends in something that is not valid Unicode. Mend that name or text."
+        text = error.object[max(error.start - 40, 0) : error.end]
+        message = f"{text!a} ends in something that is not valid Unicode. Mend that name or text."
     except KeyboardInterrupt:
         print("ethio: interrupted.", file=sys.stderr)
         return 130

@@ -6,7 +6,7 @@ remains is a band about the diagonal, added through a strided view, and one cons
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,6 +15,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from ethio_lightning.model import gpu
 
 SCORES_AT_ONCE = {"cpu": 3_000_000, "cuda": 64_000_000}
 """On a CPU, what its cache holds. On a GPU, enough to fill it with few launches."""
@@ -84,8 +86,7 @@ def _plan(
     lengths: tuple[int, ...], valid: tuple[int, ...], heads: int, reach: tuple[int, int], device: torch.device
 ) -> Plan:
     def on_device(array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(array)
-        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+        return gpu.send(torch.from_numpy(array), device)
 
     def regrouping(sources: list[np.ndarray]) -> Regrouping:
         source = np.concatenate(sources)
@@ -202,7 +203,7 @@ def keeps_weights(device: torch.device) -> bool:
 
 
 def attend(
-    projections: tuple[Tensor, Tensor, Tensor],
+    projections: Sequence[Tensor],
     lengths: tuple[int, ...],
     valid: tuple[int, ...],
     heads: int,
@@ -213,10 +214,14 @@ def attend(
     """`projections` are the queries, keys and values, one row a frame. `positions[left]` is for distance 0."""
     frames, width = projections[0].shape
     query, key, value = (projection.reshape(frames * heads, width // heads) for projection in projections)
-    reach = (0, 0) if positions is None else (left, len(positions) - 1 - left)
-    plan = _plan(lengths, valid, heads, reach, query.device)
-    keep = torch.is_grad_enabled() and keeps_weights(query.device)
     with torch.autocast(query.device.type, enabled=False):
         offsets = None if positions is None else (positions - positions[0]).to(query.dtype)
+        if not dropout and gpu.has_kernels(query.device):
+            from ethio_lightning.model.gpu.attention import TiledAttention
+
+            return TiledAttention.apply(query, key, value, offsets, left, lengths, valid).view(frames, width)
+        reach = (0, 0) if positions is None else (left, len(positions) - 1 - left)
+        plan = _plan(lengths, valid, heads, reach, query.device)
+        keep = torch.is_grad_enabled() and keeps_weights(query.device)
         output: Tensor = _Attention.apply(query * (width // heads) ** -0.5, key, value, offsets, plan, dropout, keep)
     return output.view(frames, width)

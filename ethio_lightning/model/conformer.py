@@ -1,5 +1,6 @@
 """w2v-BERT 2.0 on packed frames: the stock weights under their stock names, with no padding anywhere."""
 
+from collections.abc import Sequence
 from typing import Any, override
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torchaudio.compliance import kaldi
 
+from ethio_lightning.model import gpu
 from ethio_lightning.model.attention import attend
 from ethio_lightning.model.encoder import Encoder
 from ethio_lightning.model.linear import linear
@@ -43,13 +45,10 @@ class Conformer(Encoder):
 
     @override
     def run_layer(self, frames: Packed, layer: Any) -> Packed:
-        hidden = frames.values
-        hidden = torch.add(hidden, feed_forward(layer.ffn1_layer_norm(hidden), layer.ffn1), alpha=0.5)
-        attended = _self_attention(frames.holding(layer.self_attn_layer_norm(hidden)), layer.self_attn)
-        hidden = hidden + dropout(attended, layer.self_attn_dropout)
-        hidden = hidden + _convolution(frames.holding(hidden), layer.conv_module)
-        hidden = torch.add(hidden, feed_forward(layer.ffn2_layer_norm(hidden), layer.ffn2), alpha=0.5)
-        return frames.holding(layer.final_layer_norm(hidden))
+        hidden, *projections = _up_to_attention(layer, frames.values)
+        hidden, gated = _up_to_depthwise(layer, hidden, _attend(frames, projections, layer.self_attn))
+        mixed = _depthwise(frames.holding(gated), layer.conv_module.depthwise_conv)
+        return frames.holding(_up_to_output(layer, hidden, mixed))
 
     @override
     def finish(self, frames: Packed) -> Packed:
@@ -68,11 +67,36 @@ class Conformer(Encoder):
         return [self.base.feature_projection, self.base.encoder.dropout]
 
 
-def _self_attention(frames: Packed, attention: Any) -> Tensor:
-    hidden = frames.values
+@gpu.framewise
+def _up_to_attention(layer: Any, hidden: Tensor) -> tuple[Tensor, ...]:
+    hidden = torch.add(hidden, feed_forward(layer.ffn1_layer_norm(hidden), layer.ffn1), alpha=0.5)
+    return hidden, *_project(layer.self_attn_layer_norm(hidden), layer.self_attn)
+
+
+@gpu.framewise
+def _up_to_depthwise(layer: Any, hidden: Tensor, attended: Tensor) -> tuple[Tensor, Tensor]:
+    hidden = hidden + dropout(linear(attended, layer.self_attn.linear_out), layer.self_attn_dropout)
+    return hidden, F.glu(linear(layer.conv_module.layer_norm(hidden), layer.conv_module.pointwise_conv1))
+
+
+@gpu.framewise
+def _up_to_output(layer: Any, hidden: Tensor, mixed: Tensor) -> Tensor:
+    block = layer.conv_module
+    mixed = block.activation(block.depthwise_layer_norm(mixed))
+    hidden = hidden + dropout(linear(mixed, block.pointwise_conv2), block.dropout)
+    hidden = torch.add(hidden, feed_forward(layer.ffn2_layer_norm(hidden), layer.ffn2), alpha=0.5)
+    # CUDA's autocast would leave it in fp32, and double the bytes that the next layer moves.
+    return layer.final_layer_norm(hidden).to(hidden.dtype)
+
+
+def _project(hidden: Tensor, attention: Any) -> list[Tensor]:
+    return [linear(hidden, dense) for dense in (attention.linear_q, attention.linear_k, attention.linear_v)]
+
+
+def _attend(frames: Packed, projections: Sequence[Tensor], attention: Any) -> Tensor:
     relative = attention.position_embeddings_type == "relative_key"
-    attended = attend(
-        (linear(hidden, attention.linear_q), linear(hidden, attention.linear_k), linear(hidden, attention.linear_v)),
+    return attend(
+        projections,
         frames.lengths,
         frames.valid,
         attention.num_heads,
@@ -80,15 +104,14 @@ def _self_attention(frames: Packed, attention: Any) -> Tensor:
         attention.distance_embedding.weight if relative else None,
         attention.left_max_position_embeddings if relative else 0,
     )
-    return linear(attended, attention.linear_out)
 
 
-def _convolution(frames: Packed, block: Any) -> Tensor:
-    gated = F.glu(linear(block.layer_norm(frames.values), block.pointwise_conv1))
-    causal = (block.depthwise_conv.kernel_size[0] - 1, 0)
-    mixed = convolve(frames.holding(gated), block.depthwise_conv, causal, read_masked=False).values
-    hidden = block.activation(block.depthwise_layer_norm(mixed))
-    return dropout(linear(hidden, block.pointwise_conv2), block.dropout)
+def _depthwise(frames: Packed, conv: nn.Conv1d) -> Tensor:
+    if gpu.has_kernels(frames.values.device):
+        from ethio_lightning.model.gpu.depthwise import CausalDepthwise
+
+        return CausalDepthwise.apply(frames.values, conv.weight.flatten(1).T, frames.lengths, frames.valid)
+    return convolve(frames, conv, (conv.kernel_size[0] - 1, 0), read_masked=False).values
 
 
 def _adapter_layer(frames: Packed, layer: Any) -> Packed:
@@ -97,6 +120,7 @@ def _adapter_layer(frames: Packed, layer: Any) -> Packed:
         return halved.holding(F.glu(halved.values))
 
     residual = pooled(layer.residual_layer_norm, layer.residual_conv)
-    attended = _self_attention(pooled(layer.self_attn_layer_norm, layer.self_attn_conv), layer.self_attn)
+    projections = _project(pooled(layer.self_attn_layer_norm, layer.self_attn_conv).values, layer.self_attn)
+    attended = linear(_attend(residual, projections, layer.self_attn), layer.self_attn.linear_out)
     hidden = residual.values + dropout(attended, layer.self_attn_dropout)
     return residual.holding(hidden + feed_forward(layer.ffn_layer_norm(hidden), layer.ffn))

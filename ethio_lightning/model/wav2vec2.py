@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ethio_lightning.model import gpu
 from ethio_lightning.model.attention import attend
 from ethio_lightning.model.encoder import Encoder
 from ethio_lightning.model.linear import linear
@@ -52,26 +53,11 @@ class Wav2Vec2(Encoder):
 
     @override
     def run_layer(self, frames: Packed, layer: Any) -> Packed:
-        def self_attention(hidden: Tensor) -> Tensor:
-            attention = layer.attention
-            projections = (
-                linear(hidden, attention.q_proj),
-                linear(hidden, attention.k_proj),
-                linear(hidden, attention.v_proj),
-            )
-            rate = attention.dropout * attention.training
-            attended = attend(projections, frames.lengths, frames.valid, attention.num_heads, rate)
-            return dropout(linear(attended, attention.out_proj), layer.dropout)
-
-        hidden = frames.values
-        if not self.config.do_stable_layer_norm:
-            hidden = layer.layer_norm(hidden + self_attention(hidden))
-            return frames.holding(layer.final_layer_norm(hidden + feed_forward(hidden, layer.feed_forward)))
-        hidden = hidden + self_attention(layer.layer_norm(hidden))
-        hidden = hidden + feed_forward(layer.final_layer_norm(hidden), layer.feed_forward)
-        if getattr(layer, "adapter_layer", None) is not None:
-            hidden = hidden + layer.adapter_layer(hidden)
-        return frames.holding(hidden)
+        attention, norm_first = layer.attention, self.config.do_stable_layer_norm
+        projections = (_normalise_and_project if norm_first else _project)(layer, frames.values)
+        rate = attention.dropout * attention.training
+        attended = attend(projections, frames.lengths, frames.valid, attention.num_heads, rate)
+        return frames.holding((_finish_norm_first if norm_first else _finish_norm_last)(layer, frames.values, attended))
 
     @override
     def finish(self, frames: Packed) -> Packed:
@@ -88,3 +74,25 @@ class Wav2Vec2(Encoder):
     @override
     def activations_per_frame(self) -> int:
         return 2 * int(self.config.intermediate_size) + 12 * int(self.config.hidden_size)
+
+
+def _project(layer: Any, hidden: Tensor) -> list[Tensor]:
+    return [linear(hidden, dense) for dense in (layer.attention.q_proj, layer.attention.k_proj, layer.attention.v_proj)]
+
+
+@gpu.framewise
+def _normalise_and_project(layer: Any, hidden: Tensor) -> list[Tensor]:
+    return _project(layer, layer.layer_norm(hidden))
+
+
+@gpu.framewise
+def _finish_norm_first(layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
+    hidden = hidden + dropout(linear(attended, layer.attention.out_proj), layer.dropout)
+    hidden = hidden + feed_forward(layer.final_layer_norm(hidden), layer.feed_forward)
+    return hidden if getattr(layer, "adapter_layer", None) is None else hidden + layer.adapter_layer(hidden)
+
+
+@gpu.framewise
+def _finish_norm_last(layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
+    hidden = layer.layer_norm(hidden + dropout(linear(attended, layer.attention.out_proj), layer.dropout))
+    return layer.final_layer_norm(hidden + feed_forward(hidden, layer.feed_forward))

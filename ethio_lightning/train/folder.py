@@ -15,7 +15,7 @@ HARMLESS = (
     *("run.dir", "probe.", "validate.", "checkpoint.", "wandb."),
     *("data.workers", "data.stage_dir", "data.cache_dir", "data.max_unusable"),
     *("train.stop_at_step", "train.max_skipped_steps", "train.log_every_steps", "train.timeout_seconds"),
-    *("train.accelerator", "train.devices", "train.precision", "train.deterministic"),
+    *("train.accelerator", "train.devices", "train.precision", "train.deterministic", "train.compile"),
     *("train.micro_batch_seconds", "train.checkpointed_layers"),
     *("train.compress_gradients", "train.bucket_mb", "train.shard_optimizer"),
     # These two may move: their contents are compared instead.

@@ -12,7 +12,7 @@ from ethio_lightning.data import SAMPLE_RATE
 from ethio_lightning.data.plan import StepPlan
 from ethio_lightning.data.shards import Shards
 from ethio_lightning.files import Json, digest, sha256
-from ethio_lightning.model import store
+from ethio_lightning.model import gpu, store
 from ethio_lightning.model.build import RANDOM_ENCODERS, build_model, encoder_folder
 from ethio_lightning.model.device import choose_device, choose_precision, tune_cpu
 from ethio_lightning.ranks import Rank
@@ -25,6 +25,8 @@ from ethio_lightning.train.strategy import with_own_launch
 
 _TOO_SMALL_FOR_THREADS = 2_000_000
 """Weights. A smaller model's threads would spend their time waiting for the one that the loader has displaced."""
+_WORTH_COMPILING = 6e6
+"""Seconds of audio times trained layers: from here on, compiled layers save more than the minute that they cost."""
 
 
 def contents_of(config: Config, folders: list[Shards]) -> Json:
@@ -61,6 +63,12 @@ class Setup:
             total_steps = min(
                 total_steps, math.ceil(train.max_epochs * math.ceil(corpus.clips_per_epoch() / train.batch_size))
             )
+        work = total_steps * train.batch_size * corpus.lengths.mean() / SAMPLE_RATE
+        work *= (len(model.encoder.layers) - model.frozen_layers) / rank.world_size
+        # Compiled sums are ordered by timing trials, so two compilations may round differently.
+        compiles = (work > _WORTH_COMPILING and not train.deterministic) if train.compile is None else train.compile
+        if compiles and gpu.has_kernels(device):
+            gpu.compile_layers(model.encoder.layers)
         sharing = ranks_on_node if device.type == "cpu" else 1
         budget = plan_memory(model, train, device, precision, plan.lengths.max() / SAMPLE_RATE, sharing)
         model.checkpointed_layers = budget.checkpointed_layers

@@ -43,7 +43,7 @@ def _locate(name: str, folders: tuple[Path, ...]) -> Path:
     portable = name.replace("\\", "/")
     spellings = [name, portable, *(unicodedata.normalize(form, portable) for form in ("NFC", "NFD"))]
     candidates = (folder / spelling for spelling in dict.fromkeys(spellings) for folder in folders)
-    return next((path for path in candidates if path.is_file(follow_symlinks=True)), folders[0] / name)
+    return next((path for path in candidates if path.is_file()), folders[0] / name)
 
 
 def _record(entry: Entry, language: str | None, split: str | None) -> Record:
