@@ -5,6 +5,7 @@ Each prints its seconds last.
 
 import io
 import json
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -89,9 +90,29 @@ def train(kind: str, first: str, last: str, recipe: str, *overrides: str) -> Non
         optimizer.zero_grad()
         if len(found) == 2:
             break
-    if not found:
-        raise SystemExit("Stock Transformers ran out of memory.")
-    print(*min(found))
+    print(*min(found, default=["nan"]))
+
+
+def pauses(recipe: str, *overrides: str) -> None:
+    """Ours: how long training stands still for a probe, once warm, and for a checkpoint."""
+    import lightning
+
+    from ethio_lightning.config import load_config
+    from ethio_lightning.train.run import train
+
+    moments = []
+
+    class Clock(lightning.Callback):
+        def on_train_batch_start(self, *_: Any) -> None:
+            moments.append(time.perf_counter())
+            if len(moments) == 11:
+                print(moments[8] - moments[7], moments[10] - moments[9], flush=True)
+                os._exit(0)
+
+        def on_train_batch_end(self, *_: Any) -> None:
+            moments.append(time.perf_counter())
+
+    train(load_config(recipe, [*overrides, "probe.every_steps=2", "checkpoint.every_steps=5"]), callbacks=[Clock()])
 
 
 def pipeline(model: str, folder: str, dtype: str, batch_size: str) -> None:

@@ -11,7 +11,7 @@ import soxr
 
 from benchmarks.timing import ETHIO, run
 from ethio_lightning.data import DEMO_CORPUS, SAMPLE_RATE
-from ethio_lightning.files import write_jsonl
+from ethio_lightning.files import read_log, write_jsonl
 
 
 @cache
@@ -49,6 +49,9 @@ def write_corpus(folder: Path, seconds: np.ndarray, split: str, suffix: str = "f
     return folder / "manifest.jsonl"
 
 
-def write_shards(folder: Path, seconds: np.ndarray, split: str) -> Path:
-    run(*ETHIO, "pack", write_corpus(folder / "audio", seconds, split), "--out", folder / "shards", "--synthetic")
+def write_shards(folder: Path, seconds: np.ndarray, split: str, validation: int = 0) -> Path:
+    """The first `validation` clips make a validation split as well."""
+    rows = list(read_log(manifest := write_corpus(folder / "audio", seconds, split)))
+    write_jsonl(manifest, rows + [row | {"split": "validation", "id": f"v{row['audio']}"} for row in rows[:validation]])
+    run(*ETHIO, "pack", manifest, "--out", folder / "shards", "--synthetic")
     return folder / "shards"

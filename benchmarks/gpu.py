@@ -4,20 +4,25 @@ import argparse
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 
 from benchmarks import corpora
-from benchmarks.timing import ETHIO, run
+from benchmarks.timing import CONTENDER, ETHIO, run
 from benchmarks.training import compare_training, print_share_of_limit
-from ethio_lightning.config import ModelConfig
+from ethio_lightning.config import ModelConfig, ProbeConfig
 from ethio_lightning.data.shards import Shards
 from ethio_lightning.files import read_log
+from ethio_lightning.model import gpu
 from ethio_lightning.model.build import build_model
 from ethio_lightning.model.device import autocast, choose_device, choose_precision, device_name
 from ethio_lightning.model.packed import Packed
 
+_EPOCH_STEPS = 16
+"""Steps group clips by length, so only a whole epoch is a fair sample."""
 _TOLERANCES = {"32-true": 2e-3, "bf16-mixed": 0.1, "16-mixed": 0.1}
 
 
@@ -26,15 +31,17 @@ def verdict(passed: bool, finding: str) -> bool:
     return passed
 
 
-def parity(encoder: str, shards: Shards, device: torch.device, precision: str) -> bool:
+def parity(encoder: str, shards: Shards, device: torch.device, precision: str, *, compiled: bool = False) -> bool:
     """Our batch, in `precision`, against stock in fp32 on each clip alone."""
     model = build_model(ModelConfig(encoder, layers=2, adapter="mms" not in encoder, dropout=0.0), 0, [], []).to(device)
+    if compiled:
+        gpu.compile_layers(model.encoder.layers)
     clips, target = [shards.read(row) for row in shards.require("train")[:4]], [409, 0, 30, 30, 31]
     with autocast(device, precision):
         logits = model(Packed.join([model.inputs(clip) for clip in clips]).to(device))
         loss = model.losses(logits, [target] * len(clips)).mean()
     weights = [weight for weight in model.parameters() if weight.requires_grad]
-    ours = logits.values.detach(), torch.nn.utils.parameters_to_vector(torch.autograd.grad(loss, weights))
+    ours = logits.values.detach(), torch.cat([part.flatten() for part in torch.autograd.grad(loss, weights)])
     outputs = []
     for clip in clips:
         inputs = model.encoder.extractor(clip, sampling_rate=16000, return_tensors="pt").to(device)
@@ -47,7 +54,8 @@ def parity(encoder: str, shards: Shards, device: torch.device, precision: str) -
     errors = [float((mine - theirs).norm() / theirs.norm()) for mine, theirs in zip(ours, stock, strict=True)]
     return verdict(
         max(errors) < _TOLERANCES[precision],
-        f"{encoder} in {precision}: logits off by {errors[0]:.1e}, gradients by {errors[1]:.1e}",
+        f"{encoder} in {precision}{', compiled' * compiled}: "
+        f"logits off by {errors[0]:.1e}, gradients by {errors[1]:.1e}",
     )
 
 
@@ -75,56 +83,56 @@ def resumes(recipe: list[str], unbroken: Path, folder: Path, precision: str) -> 
     )
 
 
+def check(encoders: Sequence[str], recipe: list[str], shards: Path, folder: Path, device: torch.device) -> bool:
+    torch.backends.cudnn.allow_tf32 = False
+    precisions = list(dict.fromkeys([choose_precision("bf16-mixed", device), "16-mixed"]))
+    short = [*recipe, "model.layers=2", "train.max_steps=24", "train.batch_size=2", "train.lr=3e-4", "train.devices=1"]
+    short += ["data.shards=" + str(shards), "train.deterministic=true", "train.log_every_steps=1"]
+    short += ["checkpoint.every_steps=5"]
+
+    def trains(precision: str) -> bool:
+        learned = learns(short, folder / precision, precision)
+        return learned and resumes(short, folder / precision, folder / f"killed-{precision}", precision)
+
+    with ThreadPoolExecutor(len(precisions)) as pool:
+        training = pool.map(trains, precisions)
+        passed = [parity(name, Shards(shards), device, kind) for name in encoders for kind in ("32-true", *precisions)]
+        if gpu.has_kernels(device):
+            passed += [parity(name, Shards(shards), device, precisions[0], compiled=True) for name in encoders]
+        return all([*passed, *training])
+
+
+def measure(recipe: list[str], folder: Path, peers: list[str], *, on_gpu: bool) -> None:
+    steps = _EPOCH_STEPS if on_gpu else 1
+    seconds, audio = compare_training(f"Training: {steps} steps of 32 clips", recipe, peers, 1, steps, on_gpu=on_gpu)
+    if on_gpu:
+        print_share_of_limit(24, seconds, audio, 32 * steps)
+    timing = run(*CONTENDER, "pauses", *recipe, f"run.dir={folder / 'pauses'}", "train.devices=1")
+    probe, save = map(float, timing.output.split())
+    share = (probe / 100 + save / 800) / (seconds / steps)
+    print(f"A probe holds training up for {probe:.2f} s and a save for {save:.2f} s: {share:.1%} at the paper's rates.")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument(
-        "--shards", type=Path, help="with a train split; by default 64 clips of WAXAL's lengths are made"
-    )
+    parser.add_argument("--only", choices=["check", "measure"])
+    parser.add_argument("--peers", nargs="*", choices=["published", "tuned"], default=["published", "tuned"])
     options, device = parser.parse_args(), choose_device()
     on_gpu = device.type == "cuda"
-    print(
-        f"{device_name(device)}, torch {torch.__version__}"
-        + ("" if on_gpu else ". No GPU: toy size, and no figure counts.")
-    )
-    torch.backends.cudnn.allow_tf32 = False
+    toy = "" if on_gpu else ". No GPU: toy size, and no figure counts."
+    print(f"{device_name(device)}, torch {torch.__version__}{toy}", flush=True)
     encoders = ("random-w2v-bert", "random-mms-300m") if on_gpu else ("random-tiny", "random-tiny-mms")
-    precisions = list(dict.fromkeys([choose_precision("bf16-mixed", device), "16-mixed"]))
+    recipe, passed = ["w2v-bert", f"model.encoder={encoders[0]}", "wandb.mode=disabled"], True
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        shards = options.shards or corpora.write_shards(
-            folder, corpora.lengths(64) / (1 if on_gpu else 12) + 0.5, "train"
-        )
-        passed = [
-            parity(encoder, Shards(shards), device, precision)
-            for encoder in encoders
-            for precision in ("32-true", *precisions)
-        ]
-        recipe = ["w2v-bert", f"data.shards={shards.absolute()}", f"model.encoder={encoders[0]}", "wandb.mode=disabled"]
-        short = [
-            *recipe,
-            "model.layers=2",
-            "train.max_steps=24",
-            "train.batch_size=2",
-            "train.lr=3e-4",
-            "train.devices=1",
-        ]
-        short += ["train.deterministic=true", "train.log_every_steps=1", "checkpoint.every_steps=5"]
-        passed += [learns(short, folder / precision, precision) for precision in precisions]
-        passed.append(resumes(short, folder / precisions[0], folder / "killed", precisions[0]))
-        torch.cuda.empty_cache()
-        for peer in ("published", "tuned") if on_gpu else ("published",):
-            try:
-                measured = compare_training(
-                    f"Training {encoders[0]}, 32 clips", recipe, [peer], 2 if on_gpu else 1, on_gpu=on_gpu
-                )
-            except RuntimeError as error:
-                if "benchmarks.contenders" not in str(error) or "out of memory" not in str(error):
-                    raise
-                print(f"\nThe {peer} peer does not fit on this card.")
-            else:
-                if on_gpu:
-                    print_share_of_limit(24, *measured, 32)
-    return 0 if all(passed) else 1
+        folder, seconds = Path(name), corpora.lengths(32 * _EPOCH_STEPS) if on_gpu else corpora.lengths(32) / 12 + 0.5
+        if options.only != "measure":
+            shards = corpora.write_shards(folder / "few", seconds[:16], "train")
+            passed = check(encoders, recipe, shards, folder, device)
+            torch.cuda.empty_cache()
+        if options.only != "check":
+            shards = corpora.write_shards(folder / "many", seconds, "train", ProbeConfig.clips or 0)
+            measure([*recipe, f"data.shards={shards}"], folder, options.peers, on_gpu=on_gpu)
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ ONNX_DESCRIPTION = "onnx.json"
 class Backend(Protocol):
     vocabulary: Vocabulary
     frame_seconds: float
+    batches_at_once: int
     batch_seconds: int
     """How much audio it is worth giving at once; 0 for one clip at a time."""
 

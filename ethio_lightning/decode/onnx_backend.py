@@ -30,7 +30,7 @@ def require_onnxruntime(*others: str) -> Any:
 
 
 class OnnxBackend:
-    batch_seconds = 0
+    batch_seconds, batches_at_once = 0, 1
 
     def __init__(self, folder: Path, precision: str = "auto") -> None:
         runtime, self.description = require_onnxruntime(), read_json(folder / ONNX_DESCRIPTION)

@@ -23,7 +23,7 @@ from ethio_lightning.model.inference import TorchBackend, describe
 
 
 class _Baseline:
-    batch_seconds = 0
+    batch_seconds, batches_at_once = 0, 1
     identifies_language = False
     stock: Any
 

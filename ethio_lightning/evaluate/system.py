@@ -1,8 +1,11 @@
 """What `evaluate` needs of a system, and running one over clips."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
 from statistics import fmean
 from typing import Protocol
 
@@ -13,6 +16,7 @@ from ethio_lightning.decode.backend import Samples
 from ethio_lightning.decode.recognizer import Recognizer
 from ethio_lightning.errors import first_line
 from ethio_lightning.files import Json
+from ethio_lightning.threads import ahead
 
 type Clip = tuple[Shards, Json]
 
@@ -30,6 +34,7 @@ class Hypothesis:
 
 class System(Protocol):
     batch_seconds: int
+    batches_at_once: int
     identifies_language: bool
 
     def transcribe(self, clips: Sequence[Samples], languages: Sequence[str]) -> list[Hypothesis]:
@@ -43,7 +48,7 @@ class CtcSystem:
 
     def __init__(self, recognizer: Recognizer) -> None:
         self.recognizer = recognizer
-        self.batch_seconds = recognizer.backend.batch_seconds
+        self.batch_seconds, self.batches_at_once = recognizer.backend.batch_seconds, recognizer.backend.batches_at_once
         self.languages = set(recognizer.backend.vocabulary.languages.values())
         self.identifies_language = bool(self.languages)
 
@@ -82,40 +87,49 @@ def _answer(system: System, clips: Sequence[Samples], languages: Sequence[str]) 
         return [_answer(system, [clip], [language])[0] for clip, language in zip(clips, languages, strict=True)]
 
 
-def _batches(clips: Iterable[Clip], seconds: int, alone: int) -> Iterator[list[Clip]]:
+def _batches(clips: Iterable[Clip], seconds: int) -> Iterator[list[Clip]]:
     batch: list[Clip] = []
-    for count, clip in enumerate(clips):
+    for clip in clips:
         batch.append(clip)
-        if count < alone or sum(row["samples"] or 0 for _, row in batch) >= seconds * SAMPLE_RATE:
+        if sum(row["samples"] or 0 for _, row in batch) >= seconds * SAMPLE_RATE:
             yield batch
             batch = []
     if batch:
         yield batch
 
 
-def run_system(system: System, clips: Iterable[Clip], timed_alone: int = 0) -> Iterator[list[Json]]:
+def _run_batch(system: System, batch: list[Clip], *, timed: bool = False) -> list[Json]:
+    rows = [reference_row(*clip) for clip in batch]
+    answers, audio = {}, {}
+    for position, (shards, clip) in enumerate(batch):
+        try:
+            if clip["samples"] is None:
+                raise DamagedClipError("It was rejected when packed; rejected.jsonl says why.")
+            audio[position] = shards.read(clip)
+        except DamagedClipError as error:
+            answers[position] = Hypothesis(status="unreadable", reason=str(error))
+    if audio:
+        started = time.perf_counter()
+        heard = _answer(system, list(audio.values()), [rows[position]["language"] for position in audio])
+        answers |= zip(audio, heard, strict=True)
+        if timed and len(batch) == 1 and (heard[0].text or heard[0].status == "ok"):
+            rows[0]["seconds"] = round(time.perf_counter() - started, 4)
+    for position, row in enumerate(rows):
+        answer = answers[position]
+        row |= {"hypothesis": answer.text, "status": answer.status}
+        row |= {"predicted_language": answer.language} if system.identifies_language else {}
+        row |= {name: value for name in ("reason", "confidence") if (value := getattr(answer, name)) is not None}
+    return rows
+
+
+def run_system(system: System, clips: Iterable[Clip], timed_alone: int = 0) -> Generator[list[Json]]:
     """Exactly one row for each clip, a batch at a time. A clip that ran alone has its `seconds`."""
-    cold = True
-    for batch in _batches(clips, system.batch_seconds, timed_alone):
-        rows = [reference_row(*clip) for clip in batch]
-        answers, audio = {}, {}
-        for position, (shards, clip) in enumerate(batch):
-            try:
-                if clip["samples"] is None:
-                    raise DamagedClipError("It was rejected when packed; rejected.jsonl says why.")
-                audio[position] = shards.read(clip)
-            except DamagedClipError as error:
-                answers[position] = Hypothesis(status="unreadable", reason=str(error))
-        if audio:
-            started = time.perf_counter()
-            heard = _answer(system, list(audio.values()), [rows[position]["language"] for position in audio])
-            answers |= zip(audio, heard, strict=True)
-            if len(batch) == 1 and (heard[0].text or heard[0].status == "ok"):
-                rows[0] |= {"seconds": round(time.perf_counter() - started, 4)} | ({"cold": True} if cold else {})
-                cold = False
-        for position, row in enumerate(rows):
-            answer = answers[position]
-            row |= {"hypothesis": answer.text, "status": answer.status}
-            row |= {"predicted_language": answer.language} if system.identifies_language else {}
-            row |= {name: value for name in ("reason", "confidence") if (value := getattr(answer, name)) is not None}
+    clips, cold, others = iter(clips), True, system.batches_at_once - 1
+    alone, batches = ([clip] for clip in islice(clips, timed_alone)), _batches(clips, system.batch_seconds)
+    for batch in alone if others else chain(alone, batches):
+        rows = _run_batch(system, batch, timed=True)
+        if cold and "seconds" in rows[0]:
+            rows[0]["cold"], cold = True, False
         yield rows
+    if others:
+        yield from ahead(partial(_run_batch, system), batches, ThreadPoolExecutor(others + 1, "batch"), others)

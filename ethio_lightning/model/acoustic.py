@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ethio_lightning.model.conformer import Conformer
 from ethio_lightning.model.encoder import Encoder, at_least_a_frame
+from ethio_lightning.model.gpu import send
 from ethio_lightning.model.packed import Packed, dropout
 from ethio_lightning.model.wav2vec2 import Wav2Vec2
 from ethio_lightning.text.geez import shared_parts
@@ -133,16 +134,15 @@ class AcousticModel(nn.Module):
 
     def losses(self, logits: Packed, targets: Sequence[Sequence[int]]) -> Tensor:
         """Each clip's CTC loss over its target's length. A target that cannot be aligned gives infinity, never zero."""
-        scores = logits.holding(logits.values.log_softmax(-1)).clips()
-        longest = max(logits.lengths)
-        padded = torch.stack([F.pad(clip, (0, 0, 0, longest - len(clip))) for clip in scores], dim=1)
+        # Past its end a clip repeats its last frame, which the loss does not read.
+        lengths = torch.tensor(logits.lengths)
+        rows = lengths.cumsum(0) - lengths + torch.arange(max(logits.lengths))[:, None].minimum(lengths - 1)
+        scores = logits.values.log_softmax(-1)
+        padded = scores.index_select(0, send(rows.flatten(), scores.device)).unflatten(0, rows.shape)
         sizes = [len(target) for target in targets]
         labels = torch.tensor([label for target in targets for label in target], dtype=torch.long)
         # CUDA's CTC gradient adds in no fixed order, and has no deterministic form.
         device = torch.device("cpu") if torch.are_deterministic_algorithms_enabled() else padded.device
-        labels, divisors = (
-            labels.to(device, non_blocking=True),
-            torch.tensor(sizes).clamp(min=1).to(device, non_blocking=True),
-        )
+        labels, divisors = send(labels, device), send(torch.tensor(sizes).clamp(min=1), device)
         losses = F.ctc_loss(padded.to(device), labels, logits.valid, sizes, self.vocabulary.blank, "none")  # type: ignore[arg-type]
         return (losses / divisors).to(padded.device)

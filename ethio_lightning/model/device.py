@@ -15,6 +15,7 @@ from ethio_lightning.errors import EthioError
 from ethio_lightning.ranks import Rank
 
 DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+CPU = torch.device("cpu")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
@@ -22,7 +23,7 @@ def choose_device(name: str = "auto", local_rank: int = 0) -> torch.device:
     if name not in {"auto", "cpu", "cuda"}:
         raise EthioError(f"Unknown device {name!r}. Use auto, cpu or cuda.")
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
+        return CPU
     if not torch.cuda.is_available():
         raise EthioError("torch sees no GPU here. Ask for one in the job, or use the device `cpu`.")
     device = torch.device("cuda", local_rank % torch.cuda.device_count())

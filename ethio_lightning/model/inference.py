@@ -12,11 +12,13 @@ from ethio_lightning import hub
 from ethio_lightning.files import Json
 from ethio_lightning.model import store
 from ethio_lightning.model.acoustic import AcousticModel
-from ethio_lightning.model.device import DTYPES, autocast, device_and_precision, device_name, for_each
+from ethio_lightning.model.device import CPU, DTYPES, autocast, device_and_precision, device_name, for_each
 from ethio_lightning.model.linear import prepare_weights
 from ethio_lightning.model.packed import Packed
 
-_GPU_BATCH_SECONDS, _CPU_BATCH_SECONDS_PER_CORE = 400, 90
+_GPU_BATCH_SECONDS, _CPU_BATCH_SECONDS_PER_CORE = 300, 90
+_GPU_BATCHES_AT_ONCE = 4
+"""Reading and searching take the host longer than the network takes the card, so batches overlap."""
 
 
 def describe(folder: Path, stock: torch.nn.Module, device: torch.device, precision: str) -> Json:
@@ -46,6 +48,7 @@ class TorchBackend:
         self.batch_seconds = (
             _GPU_BATCH_SECONDS if self.packs_clips else _CPU_BATCH_SECONDS_PER_CORE * cores * (cores > 1)
         )
+        self.batches_at_once = _GPU_BATCHES_AT_ONCE if self.packs_clips else 1
         self.folder = Path()
 
     @classmethod
@@ -79,6 +82,8 @@ class TorchBackend:
             if all(cached):
                 frames = Packed.join([frames for frames in cached if frames]).to(model.device)
             else:
-                frames = model.bottom(Packed.join([model.inputs(clip) for clip in clips]).to(model.device))
+                # On a CPU this already runs in one of those threads.
+                inputs = for_each(model.inputs, clips, CPU) if self.packs_clips else map(model.inputs, clips)
+                frames = model.bottom(Packed.join(list(inputs)).to(model.device))
             logits = model.top(frames)
         return [clip.numpy() for clip in logits.holding(logits.values.log_softmax(-1).cpu()).clips()]

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ethio_lightning.model import gpu
 from ethio_lightning.model.linear import linear
 
 
@@ -36,7 +37,7 @@ class Packed:
         return replace(self, values=values)
 
     def to(self, device: torch.device) -> Self:
-        return self.holding(self.values.to(device, non_blocking=True))
+        return self.holding(gpu.send(self.values, device))
 
 
 def _spaced(frames: Packed, kept: Sequence[int], before: int, slots: Sequence[int]) -> Tensor:

@@ -107,7 +107,7 @@ def lid(benchmark: Benchmark) -> Iterator[Table]:
     note = "Over all clips; a missing tag is an error. Published rows are for WAXAL."
     yield Table("table-5-lid", "Table 5. Language identification", ["System", "Source", "Accuracy (%)"], rows, note)
     confusions: list[tuple[str, str, dict[str, int]]] = [
-        (entry.name, *item) for entry in entries for item in entry.result.scores["lid_confusion"].items()
+        (entry.name, code, counts) for entry in entries for code, counts in entry.result.scores["lid_confusion"].items()
     ]
     guesses = [
         *in_order([*benchmark.languages, *(code for _, _, counts in confusions for code in counts if code != "none")]),

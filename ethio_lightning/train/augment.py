@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ethio_lightning.config import AugmentConfig
+from ethio_lightning.model.gpu import send
 from ethio_lightning.model.packed import Packed
 
 _SPAN_FRAMES = 5
@@ -20,7 +21,7 @@ def _change_speed(frames: Packed, most: float, fewest: Sequence[int], random: np
         valid.append(count)
         lengths.append(count + length - real)
         start += length
-    index = torch.from_numpy(np.concatenate(rows)).to(frames.values.device, non_blocking=True)
+    index = send(torch.from_numpy(np.concatenate(rows)), frames.values.device)
     return Packed(frames.values.index_select(0, index), tuple(lengths), tuple(valid))
 
 
@@ -31,9 +32,9 @@ def augment(frames: Packed, settings: AugmentConfig, fewest: Sequence[int], rand
     if settings.time_masking:
         starts = random.random(len(values)) < settings.time_masking / _SPAN_FRAMES
         kept = np.convolve(starts, np.ones(_SPAN_FRAMES))[: len(values), None] == 0
-        values = values * torch.from_numpy(kept).to(values, non_blocking=True)
+        values = values * send(torch.from_numpy(kept), values.device)
     if settings.channel_masking:
         kept = random.random((len(frames.lengths), values.shape[1])) >= settings.channel_masking
-        scales = torch.from_numpy(kept / (1 - settings.channel_masking)).to(values, non_blocking=True)
+        scales = send(torch.from_numpy(kept / (1 - settings.channel_masking)).to(values.dtype), values.device)
         values = torch.cat([clip * scale for clip, scale in zip(frames.holding(values).clips(), scales, strict=True)])
     return frames.holding(values)

@@ -71,7 +71,7 @@ class Corpus:
         return {letter for text in texts for letter in text} - {" "}
 
     def _place(self, position: int) -> Clip:
-        return self.folders[self.folder_of_clip[position]], self.table.slice(position, 1).to_pylist()[0]
+        return self.folders[int(self.folder_of_clip[position])], self.table.slice(position, 1).to_pylist()[0]
 
     def clip(self, index: int) -> Clip:
         return self._place(int(self.usable[index]))

@@ -5,10 +5,10 @@ Threads rather than processes: FLAC and the filterbanks release the GIL, and Slu
 
 import itertools
 import os
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, override
 
 import lightning as L
@@ -18,6 +18,7 @@ from ethio_lightning.data import SAMPLE_RATE
 from ethio_lightning.data.plan import StepPlan, micro_batches, share_of_rank
 from ethio_lightning.model.acoustic import AcousticModel
 from ethio_lightning.model.packed import Packed
+from ethio_lightning.threads import ahead
 from ethio_lightning.train.cache import FeatureCache
 from ethio_lightning.train.corpus import Corpus
 
@@ -75,14 +76,7 @@ class StepData(L.LightningDataModule):
         spare_cores = max(1, min(8, (os.process_cpu_count() or 1) - 1, torch.get_num_threads()))
         workers = self.corpus.config.data.workers or (spare_cores if self.model.device.type == "cuda" else 1)
         pool = ThreadPoolExecutor(workers, "loader", torch.set_num_threads, (1,))
-        ahead: deque[Future[Step]] = deque()
-        try:
-            for number in itertools.count(first):
-                ahead.append(pool.submit(self.load_step, number, rank, world_size))
-                if len(ahead) > workers:
-                    yield ahead.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return ahead(partial(self.load_step, rank=rank, world_size=world_size), itertools.count(first), pool, workers)
 
     @override
     def train_dataloader(self) -> Iterator[Step]:

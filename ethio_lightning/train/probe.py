@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from itertools import chain, zip_longest
 from typing import override
 
@@ -65,8 +66,9 @@ class _Decoding(StepCallback):
                 visible=trainer.is_global_zero and len(share) > _LONG_VALIDATION_CLIPS,
                 nested=True,
             ) as bar,
+            closing(run_system(CtcSystem(Recognizer(backend)), (self.clips[place] for place in share))) as batches,
         ):
-            for batch in run_system(CtcSystem(Recognizer(backend)), (self.clips[position] for position in share)):
+            for batch in batches:
                 rows += batch
                 bar.advance(len(batch))
                 if self.stop.due():

@@ -24,7 +24,7 @@ NOISE = np.random.default_rng(0).normal(0, 0.1, 16000).astype(np.float32)
 class Scripted:
     """A backend that gives the frames it is told to. `a/b` is a frame in which b is a close second."""
 
-    vocabulary, frame_seconds, batch_seconds = VOCABULARY, 0.04, 0
+    vocabulary, frame_seconds, batch_seconds, batches_at_once = VOCABULARY, 0.04, 0, 1
 
     def __init__(self, frames):
         self.scores = np.full((len(frames.split()), len(VOCABULARY.tokens)), -20, np.float32)

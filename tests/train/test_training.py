@@ -15,6 +15,7 @@ from ethio_lightning.config import DEFAULTS, load_config, recipe_names
 from ethio_lightning.data.plan import StepPlan
 from ethio_lightning.data.shards import Shards
 from ethio_lightning.errors import EthioError
+from ethio_lightning.evaluate.system import CtcSystem, run_system
 from ethio_lightning.model.build import build_model
 from ethio_lightning.model.store import read_standing
 from ethio_lightning.text.vocabulary import split_tags
@@ -122,6 +123,16 @@ def test_each_recipe_exports_what_stock_pipeline_reads_alike(ethio, tiny, tmp_pa
     recognizer.backend.batch_seconds, recognizer.backend.packs_clips = 1000, True
     assert [transcript.text for transcript in recognizer.transcribe_many(clips)] == alone
     assert len(recognizer.backend.vocabulary.languages) == (0 if "model.lid_token=false" in overrides else 5)
+
+
+def test_overlapping_batches_give_the_same_rows(babbler, shards):
+    system, folder = CtcSystem(Recognizer.load(babbler, precision="fp32")), Shards(shards)
+    clips, found = [(folder, row) for row in folder.require("train")[:12]], []
+    for system.batches_at_once, system.batch_seconds in ((1, 1000), (3, 4)):
+        rows = [row for batch in run_system(system, clips, timed_alone=2) for row in batch]
+        assert ["seconds" in row for row in rows] == [True] * 2 + [False] * 10
+        found.append([(row["id"], row["hypothesis"]) for row in rows])
+    assert found[0] == found[1]
 
 
 def test_dynamics_stops_after_one_epoch(ethio, tiny, tmp_path):

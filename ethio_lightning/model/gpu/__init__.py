@@ -22,7 +22,8 @@ def has_kernels(device: torch.device) -> bool:
     try:
         from triton.runtime import driver
 
-        driver.active.get_current_target()
+        with torch.cuda.device(device):
+            driver.active.get_current_target()
     except Exception as error:
         say(f"Triton does not work here ({first_line(error)}), so the GPU runs slower code with the same results.")
         return False
@@ -31,7 +32,10 @@ def has_kernels(device: torch.device) -> bool:
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Without waiting for the work that the device has queued."""
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    if tensor.is_cpu and device.type == "cuda":
+        with torch.cuda.device(device):
+            tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 @lru_cache(maxsize=4)

@@ -225,7 +225,8 @@ class TiledAttention(torch.autograd.Function):
         def launch(kernel: Any, name: str, *arguments: Tensor | int) -> None:
             own, met, warps, stages = _TILES_FOR_WIDE_ROWS if wide else TILES[name]
             grid = triton.cdiv(max(lengths), own), heads, len(lengths)
-            kernel[grid](*arguments, clips, *shape, own, met, num_warps=warps, num_stages=stages)
+            with torch.cuda.device_of(clips):
+                kernel[grid](*arguments, clips, *shape, own, met, num_warps=warps, num_stages=stages)
 
         output, log_sums = torch.empty_like(query), query.new_empty(len(query), dtype=torch.float32)
         launch(_forward, "forward", query, key, value, relative, output, log_sums)

@@ -84,5 +84,7 @@ def _layout(name: str, taps: Tensor, lengths: tuple[int, ...]) -> tuple[tuple[in
 
 def _mixed(ctx: Any, source: Tensor, taps: Tensor, *, backward: bool) -> Tensor:
     target, (grid, shape, warps) = torch.empty_like(source), _layout("mix", taps, ctx.lengths)
-    _mix[grid](source, taps, target, ctx.clips, *shape, backward, num_warps=warps)
+    # Triton launches on the thread's own device. Autograd sets that for a backward pass, and nothing does before.
+    with torch.cuda.device_of(source):
+        _mix[grid](source, taps, target, ctx.clips, *shape, backward, num_warps=warps)
     return target
