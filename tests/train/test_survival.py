@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -219,3 +220,32 @@ def obey_permissions():
 
     version_3 = (ctypes.c_uint32 * 2)(0x20080522, 0)
     assert ctypes.CDLL(None).capset(version_3, (ctypes.c_uint32 * 6)()) == 0
+
+
+def count_replaced_bytes():
+    """As a cloud drive does, whose bin keeps every file that was replaced."""
+    replace = Path.replace
+
+    def counted(draft, target):
+        with Path(os.environ["BYTES_LOG"]).open("a") as log:
+            print(sum(file.stat().st_size for file in [draft, *draft.rglob("*")]), file=log)
+        return replace(draft, target)
+
+    Path.replace = counted
+
+
+def test_adapt_writes_few_files_and_still_resumes(tiny, babbler, tmp_path):
+    settings = [f"model.encoder={babbler}", "train.max_steps=200", "train.max_epochs=null", "train.batch_size=1"]
+    run, log = tmp_path / "run", tmp_path / "bytes"
+
+    def start():
+        return Command(*tiny(*settings, recipe="adapt"), env={"BYTES_LOG": str(log)}, prepare=count_replaced_bytes)
+
+    first = start()
+    wait_for(lambda: last_step(run) > 105)
+    first.send(signal.SIGTERM)
+    first.wait()
+    assert "Resuming after step 1" in start().succeeds().err
+    assert [step for step, _ in losses(run)] == list(range(1, 201))
+    kept = sum(file.stat().st_size for file in run.rglob("*"))
+    assert sum(map(int, log.read_text().split())) < 2.1 * kept
