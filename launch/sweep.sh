@@ -5,7 +5,7 @@
 #                   [--baseline MODEL]... [key=value ...] [-- SBATCH_FLAG ...]
 #
 # --lr-grid adds the paper's four learning rates for each encoder. --best runs only `best` against `w2v-bert`.
-# --tiny puts small random models in place of the encoders, to try the study out.
+# --tiny puts small random models in place of the encoders, and the demo's clips in place of a missing FLEURS.
 # shellcheck source=launch/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -40,6 +40,10 @@ if [[ ! -f $waxal/manifest.json ]]; then
 fi
 if [[ -f $fleurs/manifest.json ]]; then
   corpora[fleurs]=$fleurs
+elif ((tiny && !best)); then
+  corpora[fleurs]=$out/fleurs-stand-in
+  ((dry_run)) || ethio pack "$ETHIO_HOME/ethio_lightning/demo" --split test --language amh --language orm --synthetic \
+    --out "${corpora[fleurs]}" >/dev/null
 else
   echo "Leaving out FLEURS. To add it: ethio pack fleurs --split test --out $fleurs" >&2
 fi

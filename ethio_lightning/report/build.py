@@ -1,9 +1,10 @@
 """`ethio report`: one page that opens offline, with each table and figure as files beside it."""
 
 import base64
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import jinja2
@@ -29,6 +30,8 @@ class Section:
     title: str
     exhibits: Iterable[Exhibit]
     note: str = ""
+    name: str = ""
+    """Tells its files from those of other sections of its kind."""
     saved: list[Json] = field(default_factory=list)
 
 
@@ -76,8 +79,9 @@ def _save(sections: list[Section], out: Path) -> list[str]:
     written: list[str] = []
     for section in sections:
         for exhibit in section.exhibits:
-            used[exhibit.slug] += 1
-            stem = exhibit.slug + f"-{used[exhibit.slug]}" * (used[exhibit.slug] > 1)
+            stem = "-".join(re.findall("[a-z0-9]+", f"{exhibit.slug} {section.name}".lower()))[:100]
+            used[stem] += 1
+            stem += f"-{used[stem]}" * (used[stem] > 1)
             if isinstance(exhibit, Table):
                 whole = Table(stem, f"{exhibit.title} ({section.title})", exhibit.header, exhibit.rows, exhibit.note)
                 files = {f"{stem}.csv": whole.csv().encode(), f"{stem}.tex": whole.latex().encode()}
@@ -111,17 +115,23 @@ def build_report(study: Study, out: Path, *, leaderboard: bool = False, bundle: 
             Section(
                 f"Results: {benchmark.label}",
                 _benchmark_exhibits(benchmark, errors, ranked=leaderboard and not failing),
+                name=benchmark.entries[0].corpus.get("name", "") * (len(study.benchmarks) > 1),
             )
         )
         explorer += [{"name": f"{found.entry.name}: {benchmark.label}", "data": found.packed()} for found in errors]
     if study.runs:
-        sections.append(
-            Section(
-                "Training", (exhibit for run in study.runs for exhibit in dynamics.learning_curves(run)), dynamics.NOTE
-            )
+        curves = (
+            replace(exhibit, slug=f"{exhibit.slug}-{run.name}" if len(study.runs) > 1 else exhibit.slug)
+            for run in study.runs
+            for exhibit in dynamics.learning_curves(run)
         )
+        sections.append(Section("Training", curves, dynamics.NOTE))
     sections += [
-        Section(f"Corpus: {corpus.label_of(shards)}", corpus.corpus_exhibits(shards, study.texts))
+        Section(
+            f"Corpus: {corpus.label_of(shards)}",
+            corpus.corpus_exhibits(shards, study.texts),
+            name=shards.name * (len(study.shards) > 1),
+        )
         for shards in study.shards
     ]
     if study.texts and not study.shards:

@@ -99,7 +99,9 @@ def monolingual(benchmark: Benchmark) -> Iterator[Table]:
 
 
 def lid(benchmark: Benchmark) -> Iterator[Table]:
-    entries = [entry for entry in benchmark.entries if entry.scores["lid_accuracy"] is not None]
+    # Naming the language is no feat for a model that was trained and tested on one of several.
+    whole = [entry for entry in benchmark.entries if list(entry.scores["languages"]) == benchmark.languages]
+    entries = [entry for entry in whole if entry.scores["lid_accuracy"] is not None]
     if not entries:
         return
     rows = [[entry.name, MEASURED, percent(entry.scores["lid_accuracy"])] for entry in entries]

@@ -75,7 +75,8 @@ def paired_tests(benchmark: Benchmark) -> Iterator[Table]:
         )
     if rows:
         note = (
-            "Only between systems with the same clips and references. The p-values are not corrected for their number."
+            "Only between systems with the same clips and references. The p-values are not corrected for their number. "
+            "With a handful of speakers the interval can be too narrow: go by the p-value."
         )
         yield Table(
             "paired-tests",

@@ -117,7 +117,7 @@ def test_the_study_lists_its_jobs_and_submits_only_what_is_missing(slurm, shards
         ]
         return [line.split()[0] for line in slurm.call(*command, cwd=tmp_path).splitlines()]
 
-    assert sweep("--dry-run", "--fleurs", shards) == ["train"] * 15 + ["evaluate"] * 23 + ["report"]
+    assert sweep("--dry-run") == ["train"] * 15 + ["evaluate"] * 23 + ["report"]
     assert sweep("--dry-run", "--lr-grid").count("train") == 31
     assert not list(tmp_path.iterdir())
     assert sweep("--best") == ["train", "train", "evaluate", "evaluate", "report"]
