@@ -140,7 +140,7 @@ def _sheet_lines(path: Path, columns: Columns) -> Lines:
     _check_size(path)
     try:
         book = CalamineWorkbook.from_path(path)
-        sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
         tables = {
             name: [(number, [*map(cell_text, row)]) for number, row in enumerate(sheet.to_python(), sheet.start[0] + 1)]
             for name, sheet in sheets.items()

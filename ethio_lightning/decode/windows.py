@@ -33,9 +33,8 @@ def _levels(samples: Samples) -> Samples:
 
 def _trimmed(samples: Samples, start: int, owns: tuple[float, float]) -> Window:
     """Without the digital silence at its ends, which would skew the normalisation of its features."""
-    if len(sounding := np.flatnonzero(_levels(samples) >= _SILENT_DB)):
-        first, end = max(int(sounding[0]) - 1, 0) * _HOP, (int(sounding[-1]) + 2) * _HOP
-        samples, start = samples[first:end], start + first
+    if len(sounding := np.flatnonzero(np.abs(samples) >= 10 ** (_SILENT_DB / 20))):
+        samples, start = samples[sounding[0] : sounding[-1] + 1], start + int(sounding[0])
     return Window(samples, start / SAMPLE_RATE, owns)
 
 
@@ -53,7 +52,7 @@ def _cut(samples: Samples) -> tuple[int, bool]:
     quiet = levels < max(floor + 0.3 * (speech - floor), speech - 30)
     edges = np.flatnonzero(np.diff(quiet, prepend=False, append=False)).reshape(-1, 2)
     for first, end in edges.tolist():
-        if end - first >= _PAUSE and _SHORTEST <= (middle := (first + end) // 2) <= _LONGEST:
+        if end - first >= _PAUSE and (middle := max((first + end) // 2, _SHORTEST)) <= min(end - _PAUSE // 2, _LONGEST):
             return middle, True
     lulls = sliding_window_view(levels[_LONGEST // 2 : _LONGEST], _LULL).mean(axis=1)
     return _LONGEST // 2 + int(lulls.argmin()) + _LULL // 2, False

@@ -66,11 +66,12 @@ def _send(run: RunFolder, settings: WandbConfig, mode: str, rows: Iterable[Json]
     logger._wandb_init.pop("anonymous", None)
     try:
         tracked: Any = logger.experiment
-        # A resumed run starts after the last step that the server has.
-        # The client knows that step only once something has been logged.
-        tracked.log({}, commit=False)
-        first = tracked.step
+        first = None
         for row in rows:
+            if first is None:
+                # A resumed run starts after the server's last step, which the client tells only after a first `log`.
+                tracked.log({}, step=row["step"], commit=False)
+                first = tracked.step
             if row["step"] >= first:
                 values = {name: value for name, value in row.items() if value not in (None, []) and name != "step"}
                 if shown := values.get("probe/transcripts"):

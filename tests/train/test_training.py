@@ -88,7 +88,8 @@ def test_the_probe_equals_evaluate_and_leaves_training_alone(ethio, tiny, shards
     ethio(*tiny(*settings, "probe.every_steps=0", name="unprobed"))
     assert losses(tmp_path / "run") == losses(tmp_path / "unprobed")
     assert modes == [True] * 6
-    ethio("evaluate", tmp_path / "run/model", shards, "--split", "validation", "--out", tmp_path / "result")
+    flags = ["--split", "validation", "--precision", "bf16"]
+    ethio("evaluate", tmp_path / "run/model", shards, *flags, "--out", tmp_path / "result")
     probe, scores = (
         jsonl(tmp_path / "run/metrics.jsonl")[-1],
         json.loads((tmp_path / "result/scores.json").read_text())["faithful"],
