@@ -52,7 +52,7 @@ def test_the_demo_learns_five_languages_from_other_voices_and_sentences(ethio, d
 
 
 def test_a_long_recording_loses_nothing_and_keeps_time(demo, tmp_path):
-    recognizer, clips = Recognizer.load(demo / "run/model"), demo_clips("train", 61)
+    recognizer, clips = Recognizer.load(demo / "run/model"), demo_clips("test", 61)
     long = joined(clips[:60], pause=3)
     (tmp_path / "long.wav").write_bytes(
         wav(np.concatenate([long, np.zeros(600 * 16000 - len(long)), samples_of(clips[60])]))

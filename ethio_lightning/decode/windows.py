@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -11,6 +12,7 @@ from ethio_lightning.data import MAX_CLIP_SECONDS, SAMPLE_RATE
 from ethio_lightning.decode.backend import Samples
 
 _SILENT_DB = -70
+_HALF_A_BIT = 2**-16
 _HOP = SAMPLE_RATE // 50
 _SHORTEST, _LONGEST = 3 * 50, 25 * 50
 _PAUSE, _LULL, _CONTEXT = 25, 10, 2 * 50
@@ -33,7 +35,7 @@ def _levels(samples: Samples) -> Samples:
 
 def _trimmed(samples: Samples, start: int, owns: tuple[float, float]) -> Window:
     """Without the digital silence at its ends, which would skew the normalisation of its features."""
-    if len(sounding := np.flatnonzero(np.abs(samples) >= 10 ** (_SILENT_DB / 20))):
+    if len(sounding := np.flatnonzero(np.abs(samples) >= _HALF_A_BIT)):
         samples, start = samples[sounding[0] : sounding[-1] + 1], start + int(sounding[0])
     return Window(samples, start / SAMPLE_RATE, owns)
 
@@ -45,17 +47,22 @@ def is_silent(samples: Samples) -> bool:
     return bool(levels.max() < _SILENT_DB or (levels.max() < -35 and levels.max() - np.quantile(levels, 0.1) < 6))
 
 
-def _cut(samples: Samples) -> tuple[int, bool]:
-    """The hop at which the first window ends, and whether that is in a pause."""
-    levels = _levels(samples[: (_LONGEST + _CONTEXT) * _HOP])
+def _pause(samples: Samples) -> int | None:
+    """The hop in the first pause that may end a window."""
+    if len(levels := _levels(samples[: (_LONGEST + _CONTEXT) * _HOP])) <= _SHORTEST:
+        return None
     floor, speech = np.quantile(levels, [0.05, 0.9])
     quiet = levels < max(floor + 0.3 * (speech - floor), speech - 30)
     edges = np.flatnonzero(np.diff(quiet, prepend=False, append=False)).reshape(-1, 2)
     for first, end in edges.tolist():
         if end - first >= _PAUSE and (middle := max((first + end) // 2, _SHORTEST)) <= min(end - _PAUSE // 2, _LONGEST):
-            return middle, True
-    lulls = sliding_window_view(levels[_LONGEST // 2 : _LONGEST], _LULL).mean(axis=1)
-    return _LONGEST // 2 + int(lulls.argmin()) + _LULL // 2, False
+            return middle
+    return None
+
+
+def _lull(samples: Samples) -> int:
+    lulls = sliding_window_view(_levels(samples[: _LONGEST * _HOP])[_LONGEST // 2 :], _LULL).mean(axis=1)
+    return _LONGEST // 2 + int(lulls.argmin()) + _LULL // 2
 
 
 def windows(
@@ -64,12 +71,13 @@ def windows(
     """A clip of up to `whole_seconds` stays whole, as stock Transformers would hear it."""
     held, start, owned_from = np.empty(0, np.float32), 0, -math.inf
     most = whole_seconds * SAMPLE_RATE
-    for block in blocks:
-        held = np.concatenate([held, block]) if len(held) else block
-        while len(held) > most:
-            most = (_LONGEST + _CONTEXT) * _HOP
-            hop, in_pause = _cut(held)
-            shared = _CONTEXT * _HOP if overlap and not in_pause else 0
+    for block in chain(blocks, [None]):
+        if block is not None:
+            held = np.concatenate([held, block]) if len(held) else block
+        # The end of a long recording is cut at its pauses like the rest.
+        while len(held) > most or (block is None and start and _pause(held)):
+            most, pause = (_LONGEST + _CONTEXT) * _HOP, _pause(held)
+            hop, shared = pause or _lull(held), _CONTEXT * _HOP if overlap and not pause else 0
             owned_to = (start + hop * _HOP) / SAMPLE_RATE if shared else math.inf
             yield _trimmed(held[: hop * _HOP + shared], start, (owned_from, owned_to))
             held, start = held[hop * _HOP - shared :], start + hop * _HOP - shared

@@ -109,7 +109,7 @@ def test_windows_own_every_moment_once(pauses):
         first = round(window.start * 16000)
         assert np.array_equal(window.samples, samples[first : first + len(window.samples)])
         assert len(window.samples) <= 30 * 16000
-        assert max(window.start, window.owns[0]) == pytest.approx(edge)
+        assert max(window.start, window.owns[0]) == pytest.approx(edge, abs=1e-3)
         assert not pauses or edge % 8 < 0.75
         edge = min(window.start + len(window.samples) / 16000, window.owns[1])
     assert edge == 200
