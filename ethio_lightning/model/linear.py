@@ -14,7 +14,8 @@ _USUAL_FRAMES = 512
 
 def _matrix(module: Dense) -> Tensor:
     """A convolution's columns are ordered by tap and then by channel, as frames lie in memory."""
-    return module.weight.mT.flatten(1) if isinstance(module, nn.Conv1d) else module.weight
+    has_taps = isinstance(module, nn.Conv1d) and module.kernel_size[0] > 1
+    return (module.weight.mT if has_taps else module.weight).flatten(1)
 
 
 def linear(values: Tensor, module: Dense) -> Tensor:
