@@ -2,3 +2,4 @@
 model:
   adapter: true
   shared_geez_rows: true
+  prior_bias: true

@@ -5,6 +5,7 @@ model:
   adapter: true
   adapter_width: 256
   shared_geez_rows: true
+  prior_bias: true
 augment:
   time_masking: 0.1
   channel_masking: 0.1

@@ -52,6 +52,7 @@ class ModelConfig:
     lid_token: bool = True
     keep_head: bool = False
     shared_geez_rows: bool = False
+    prior_bias: bool = False
     long_sounds: bool = False
 
 

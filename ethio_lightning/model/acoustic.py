@@ -54,6 +54,16 @@ class AcousticModel(nn.Module):
         self.register_buffer("parts_of_token", torch.tensor(shared_parts(self.vocabulary.tokens)), persistent=False)
         self.head_parts = nn.Parameter(torch.zeros(self.parts_of_token.shape[1], self.stock.lm_head.in_features))
 
+    @torch.no_grad()
+    def start_head_at_prior(self, targets: Sequence[Sequence[int]], frames: int) -> None:
+        """Set the head's bias to how often each symbol comes in these targets, which fill `frames` frames.
+
+        Otherwise the layers first learn to give that constant, lose the speech in doing so, and long write only blanks.
+        """
+        counts = np.bincount([label for target in targets for label in target], minlength=len(self.vocabulary.tokens))
+        counts[self.vocabulary.blank] = max(frames - counts.sum(), 0)
+        self.stock.lm_head.bias.copy_(torch.from_numpy(np.log((counts + 0.5) / frames)))
+
     @override
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

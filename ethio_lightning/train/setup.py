@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import torch
 
 from ethio_lightning.config import Config
@@ -25,6 +26,7 @@ from ethio_lightning.train.strategy import with_own_launch
 
 _TOO_SMALL_FOR_THREADS = 2_000_000
 """Weights. A smaller model's threads would spend their time waiting for the one that the loader has displaced."""
+_CLIPS_FOR_PRIOR = 1000
 _WORTH_COMPILING = 6e6
 """Seconds of audio times trained layers: from here on, compiled layers save more than the minute that they cost."""
 
@@ -57,6 +59,12 @@ class Setup:
         if device.type == "cpu" and sum(weight.numel() for weight in model.parameters()) < _TOO_SMALL_FOR_THREADS:
             torch.set_num_threads(1)
         corpus.leave_out_unusable(model)
+        if config.model.prior_bias and not config.model.keep_head:
+            sample = np.arange(0, len(corpus.lengths), -(-len(corpus.lengths) // _CLIPS_FOR_PRIOR))
+            targets = [
+                corpus.target(model, shards.read_row(place)) for shards, place in map(corpus.clip, sample.tolist())
+            ]
+            model.start_head_at_prior(targets, int(model.encoder.output_lengths(corpus.lengths[sample]).sum()))
         plan = StepPlan(corpus.lengths, train.batch_size, config.run.seed, corpus.weights())
         total_steps = train.max_steps
         if train.max_epochs:

@@ -136,6 +136,13 @@ def test_overlapping_batches_give_the_same_rows(babbler, shards):
     assert found[0] == found[1]
 
 
+def test_a_head_that_starts_at_the_prior_has_less_to_learn(ethio, tiny, tmp_path):
+    for name in ("true", "false"):
+        ethio(*tiny(f"model.prior_bias={name}", "train.max_steps=1", name=name))
+    assert losses(tmp_path / "true")[0][1] < 0.5 * losses(tmp_path / "false")[0][1]
+    assert float(weights(tmp_path / "true")["model.stock.lm_head.bias"].exp().sum()) == pytest.approx(1, abs=0.15)
+
+
 def test_dynamics_stops_after_one_epoch(ethio, tiny, tmp_path):
     ethio(*tiny("model.encoder=random-tiny", "train.max_steps=36800", "train.batch_size=16", recipe="dynamics"))
     assert [step for step, _ in losses(tmp_path / "run")] == [1, 2, 3]
