@@ -121,6 +121,7 @@ def main() -> int:
     on_gpu = device.type == "cuda"
     toy = "" if on_gpu else ". No GPU: toy size, and no figure counts."
     print(f"{device_name(device)}, torch {torch.__version__}{toy}", flush=True)
+    print(f"Triton kernels and compiled layers: {'on' if gpu.has_kernels(device) else 'off'} ({gpu.SWITCH})")
     encoders = ("random-w2v-bert", "random-mms-300m") if on_gpu else ("random-tiny", "random-tiny-mms")
     recipe, passed = ["w2v-bert", f"model.encoder={encoders[0]}", "wandb.mode=disabled"], True
     with tempfile.TemporaryDirectory() as name:

@@ -28,7 +28,7 @@ _TOO_SMALL_FOR_THREADS = 2_000_000
 """Weights. A smaller model's threads would spend their time waiting for the one that the loader has displaced."""
 _CLIPS_FOR_PRIOR = 1000
 _WORTH_COMPILING = 6e6
-"""Seconds of audio times trained layers: from here on, compiled layers save more than the minute that they cost."""
+"""Seconds of audio times trained layers: from about here, compiling should save more than it costs (estimated)."""
 
 
 def contents_of(config: Config, folders: list[Shards]) -> Json:

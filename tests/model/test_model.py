@@ -1,15 +1,17 @@
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch._dynamo.testing import CompileCounterWithBackend
 
 from ethio_lightning.config import ModelConfig, TrainConfig
 from ethio_lightning.errors import EthioError
-from ethio_lightning.model import attention, device
+from ethio_lightning.model import attention, device, gpu
 from ethio_lightning.model.build import build_model
 from ethio_lightning.model.packed import Packed, dropout
 from ethio_lightning.model.store import load_model
@@ -116,6 +118,20 @@ def test_recomputed_layers_give_the_same_gradients_with_dropout_on():
         torch.manual_seed(0)
         found.append(torch.autograd.grad(model.losses(model(inputs), [TARGET] * 4).sum(), list(model.parameters())))
     torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize(("name", "graphs"), [("no adapter", 3), ("mms", 2), ("hubert", 1)])
+def test_one_compilation_serves_every_layer_and_length(name, graphs, monkeypatch, tmp_path):
+    compiler = CompileCounterWithBackend("aot_eager")
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=compiler))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    plain, compiled = (build_model(MODELS[name], 0, [], []) for _ in range(2))
+    gpu.compile_layers(compiled.encoder.layers)
+    for compiled.checkpointed_layers, clip in enumerate(clips_of_every_parity()[:3]):
+        for model in (plain, compiled):
+            model.losses(model(model.inputs(clip)), [TARGET]).backward()
+    assert compiler.frame_count == graphs
+    torch.testing.assert_close(*([weight.grad for weight in model.parameters()] for model in (plain, compiled)))
 
 
 @pytest.mark.parametrize("name", ["no adapter", "mms"])

@@ -13,10 +13,15 @@ from torch import Tensor, nn
 from ethio_lightning.errors import first_line
 from ethio_lightning.progress import say
 
+SWITCH = "ETHIO_GPU_KERNELS"
+"""They are off unless this is 1, because they have not yet passed `python -m benchmarks.gpu` on a real card."""
+
 
 @cache
 def has_kernels(device: torch.device) -> bool:
     """Triton needs a card from Ampere on, and a C compiler, which some compute nodes lack."""
+    if os.environ.get(SWITCH) != "1":
+        return False
     if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         return False
     try:

@@ -16,8 +16,8 @@ from torch import Tensor
 from ethio_lightning.model.gpu import clip_table
 
 _LOG2_E = tl.constexpr(math.log2(math.e))
-TILES = {"forward": (128, 64, 4, 3), "queries": (64, 64, 4, 3), "keys": (64, 64, 4, 3)}
-"""The frames that a program owns, the frames that it meets at a time, its warps and its stages. Tuned on an H100."""
+TILES = {"forward": (64, 64, 4, 3), "queries": (64, 64, 4, 3), "keys": (64, 64, 4, 3)}
+"""The frames that a program owns, the frames that it meets at a time, its warps and its stages."""
 _TILES_FOR_WIDE_ROWS = (64, 32, 4, 2)
 
 
@@ -226,7 +226,9 @@ class TiledAttention(torch.autograd.Function):
             own, met, warps, stages = _TILES_FOR_WIDE_ROWS if wide else TILES[name]
             grid = triton.cdiv(max(lengths), own), heads, len(lengths)
             with torch.cuda.device_of(clips):
-                kernel[grid](*arguments, clips, *shape, own, met, num_warps=warps, num_stages=stages)
+                kernel[grid](
+                    *arguments, clips, *shape, own, met, num_warps=warps, num_stages=stages, enable_fp_fusion=True
+                )
 
         output, log_sums = torch.empty_like(query), query.new_empty(len(query), dtype=torch.float32)
         launch(_forward, "forward", query, key, value, relative, output, log_sums)

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ethio_lightning.model.gpu import clip_table
 
-TILES = {"mix": (32, 128, 4), "taps": (256, 64, 2)}
-"""A program's frames, channels and warps. Tuned on an H100."""
+TILES = {"mix": (8, 128, 4), "taps": (256, 64, 2)}
+"""A program's frames, channels and warps."""
 
 
 @triton.jit
@@ -71,7 +71,9 @@ class CausalDepthwise(torch.autograd.Function):
         grid, shape, warps = _layout("taps", taps, ctx.lengths)
         parts = taps.new_empty(grid[1] * grid[2], *taps.shape, dtype=torch.float32)
         padded = triton.next_power_of_2(len(taps))
-        _backward_to_taps[grid](source, d_target, parts, ctx.clips, *shape, padded, num_warps=warps)
+        _backward_to_taps[grid](
+            source, d_target, parts, ctx.clips, *shape, padded, num_warps=warps, enable_fp_fusion=True
+        )
         return _mixed(ctx, d_target, taps, backward=True), parts.sum(0), None, None
 
 
@@ -86,5 +88,5 @@ def _mixed(ctx: Any, source: Tensor, taps: Tensor, *, backward: bool) -> Tensor:
     target, (grid, shape, warps) = torch.empty_like(source), _layout("mix", taps, ctx.lengths)
     # Triton launches on the thread's own device. Autograd sets that for a backward pass, and nothing does before.
     with torch.cuda.device_of(source):
-        _mix[grid](source, taps, target, ctx.clips, *shape, backward, num_warps=warps)
+        _mix[grid](source, taps, target, ctx.clips, *shape, backward, num_warps=warps, enable_fp_fusion=True)
     return target
