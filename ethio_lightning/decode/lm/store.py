@@ -20,7 +20,7 @@ DESCRIPTION = "lm.json"
 @dataclass(frozen=True)
 class Weights:
     lm: float = 0.8
-    letter_bonus: float = 1.0
+    letter_bonus: float = 1.5
     """Added for each letter and space, against the LM's liking for short texts."""
 
 
