@@ -50,6 +50,7 @@ def mms(bench: Bench) -> None:
 def inference(bench: Bench) -> None:
     from ethio_lightning.config import ModelConfig
     from ethio_lightning.model.build import build_model
+    from ethio_lightning.model.device import CPU, choose_precision
     from ethio_lightning.model.store import save_model
 
     folder, seconds = bench.fresh(), corpora.lengths(max(1, bench.clips // 4), bench.spread)
@@ -66,7 +67,8 @@ def inference(bench: Bench) -> None:
         "ethio evaluate, with start-up and loading": evaluate,
     }
     contenders["pipeline, fp32"] = partial(self_timed, *CONTENDER, "pipeline", model, audio, "default", 1)
-    for size in (1, 2):
+    # Where bf16 is emulated, it is no peer.
+    for size in (1, 2) if choose_precision("auto", CPU) == "bf16-mixed" else ():
         contenders[f"pipeline, bf16, batches of {size}"] = partial(
             self_timed, *CONTENDER, "pipeline", model, audio, "bfloat16", size
         )

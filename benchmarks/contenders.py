@@ -16,8 +16,9 @@ from typing import Any
 
 import soundfile
 
-MICRO_BATCHES = {"cpu": [8], "cuda": [16, 8, 4, 2, 1]}
-"""The published recipe has 8 clips in each. On a GPU, tuned stock gets the faster of the two largest that fit."""
+MICRO_BATCH = 8
+_MICRO_BATCHES_ON_A_GPU = [16, 8, 4, 2, 1]
+"""Tuned stock gets the faster of the two largest that fit."""
 
 
 def train(kind: str, first: str, last: str, recipe: str, *overrides: str) -> None:
@@ -83,8 +84,11 @@ def train(kind: str, first: str, last: str, recipe: str, *overrides: str) -> Non
         seconds = min(sum(map(run_step, steps)) for _ in range(2))
         return seconds, torch.cuda.max_memory_allocated() / 1e9
 
-    found = []
-    for size in MICRO_BATCHES[device.type if kind == "tuned" else "cpu"]:
+    found, sizes = [], [MICRO_BATCH]
+    if kind != "published":
+        # In fp32, and with nothing recomputed, eight clips would not fit in a CPU's 24 GB.
+        sizes = _MICRO_BATCHES_ON_A_GPU if on_gpu else [MICRO_BATCH * 2 // dtype.itemsize]
+    for size in sizes:
         with suppress(torch.OutOfMemoryError):
             found.append(run_steps(size))
         optimizer.zero_grad()
