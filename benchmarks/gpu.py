@@ -40,22 +40,26 @@ def parity(encoder: str, shards: Shards, device: torch.device, precision: str, *
     with autocast(device, precision):
         logits = model(Packed.join([model.inputs(clip) for clip in clips]).to(device))
         loss = model.losses(logits, [target] * len(clips)).mean()
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    ours = logits.values.detach(), torch.cat([part.flatten() for part in torch.autograd.grad(loss, weights)])
-    outputs = []
+    # Softmax ignores the keys' bias, so its gradient is rounding alone.
+    weights = [
+        weight
+        for name, weight in model.named_parameters()
+        if weight.requires_grad and not name.endswith(("linear_k.bias", "k_proj.bias"))
+    ]
+    ours, outputs = [logits.values.detach(), *torch.autograd.grad(loss, weights)], []
     for clip in clips:
         inputs = model.encoder.extractor(clip, sampling_rate=16000, return_tensors="pt").to(device)
         outputs.append(model.stock(**inputs, labels=torch.tensor([target], device=device)))
         (outputs[-1].loss / len(clips)).backward()
-    stock = (
-        torch.cat([output.logits[0].detach() for output in outputs]),
-        torch.cat([weight.grad.flatten() for weight in weights]),
-    )
-    errors = [float((mine - theirs).norm() / theirs.norm()) for mine, theirs in zip(ours, stock, strict=True)]
+    stock = [torch.cat([output.logits[0].detach() for output in outputs]), *(weight.grad for weight in weights)]
+    misses, norms = torch.tensor(
+        [((mine - theirs).norm(), theirs.norm()) for mine, theirs in zip(ours, stock, strict=True)]
+    ).T
+    errors = [misses[0] / norms[0], misses[1:].norm() / norms[1:].norm(), (misses / norms)[1:].max()]
     return verdict(
-        max(errors) < _TOLERANCES[precision],
+        bool(max(errors[:2]) < _TOLERANCES[precision] and errors[2] < 5 * _TOLERANCES[precision]),
         f"{encoder} in {precision}{', compiled' * compiled}: "
-        f"logits off by {errors[0]:.1e}, gradients by {errors[1]:.1e}",
+        f"logits off by {errors[0]:.1e}, gradients by {errors[1]:.1e}, the worst weight's by {errors[2]:.1e}",
     )
 
 

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ethio_lightning.model.conformer import Conformer
 from ethio_lightning.model.encoder import Encoder, at_least_a_frame
-from ethio_lightning.model.gpu import send
+from ethio_lightning.model.gpu import has_kernels, send
 from ethio_lightning.model.packed import Packed, dropout
 from ethio_lightning.model.wav2vec2 import Wav2Vec2
 from ethio_lightning.text.geez import shared_parts
@@ -150,9 +150,13 @@ class AcousticModel(nn.Module):
         scores = logits.values.log_softmax(-1)
         padded = scores.index_select(0, send(rows.flatten(), scores.device)).unflatten(0, rows.shape)
         sizes = [len(target) for target in targets]
-        labels = torch.tensor([label for target in targets for label in target], dtype=torch.long)
+        divisors = send(torch.tensor(sizes).clamp(min=1), padded.device)
+        if has_kernels(padded.device):
+            from ethio_lightning.model.gpu.ctc import CtcLoss
+
+            return CtcLoss.apply(padded, targets, logits.valid, self.vocabulary.blank) / divisors
         # CUDA's CTC gradient adds in no fixed order, and has no deterministic form.
         device = torch.device("cpu") if torch.are_deterministic_algorithms_enabled() else padded.device
-        labels, divisors = send(labels, device), send(torch.tensor(sizes).clamp(min=1), device)
+        labels = send(torch.tensor([label for target in targets for label in target], dtype=torch.long), device)
         losses = F.ctc_loss(padded.to(device), labels, logits.valid, sizes, self.vocabulary.blank, "none")  # type: ignore[arg-type]
-        return (losses / divisors).to(padded.device)
+        return losses.to(padded.device) / divisors

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ethio_lightning.model import gpu
+from ethio_lightning.model.linear import linear
 
 SCORES_AT_ONCE = {"cpu": 3_000_000, "cuda": 64_000_000}
 """On a CPU, what its cache holds. On a GPU, enough to fill it with few launches."""
@@ -202,6 +203,14 @@ def keeps_weights(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
+def project(hidden: Tensor, *denses: nn.Linear) -> list[Tensor]:
+    """The queries, keys and values, one row a frame. Compiled code joins them into one product, which is faster."""
+    if not torch.compiler.is_compiling():
+        return [linear(hidden, dense) for dense in denses]
+    weights, biases = [dense.weight for dense in denses], [dense.bias for dense in denses]
+    return [F.linear(hidden, torch.cat(weights), torch.cat(biases))]
+
+
 def attend(
     projections: Sequence[Tensor],
     lengths: tuple[int, ...],
@@ -211,17 +220,19 @@ def attend(
     positions: Tensor | None = None,
     left: int = 0,
 ) -> Tensor:
-    """`projections` are the queries, keys and values, one row a frame. `positions[left]` is for distance 0."""
-    frames, width = projections[0].shape
-    query, key, value = (projection.reshape(frames * heads, width // heads) for projection in projections)
-    with torch.autocast(query.device.type, enabled=False):
-        offsets = None if positions is None else (positions - positions[0]).to(query.dtype)
-        if not dropout and gpu.has_kernels(query.device):
+    """`projections` are what `project` gave. `positions[left]` is for distance 0."""
+    device, joined = projections[0].device, len(projections) == 1
+    with torch.autocast(device.type, enabled=False):
+        offsets = None if positions is None else (positions - positions[0]).to(projections[0].dtype)
+        if not dropout and gpu.has_kernels(device):
             from ethio_lightning.model.gpu.attention import TiledAttention
 
-            return TiledAttention.apply(query, key, value, offsets, left, lengths, valid).view(frames, width)
+            projected = projections[0] if joined else torch.cat(list(projections), 1)
+            return TiledAttention.apply(projected, heads, offsets, left, lengths, valid)
+        parts = projections[0].chunk(3, 1) if joined else projections
+        query, key, value = (part.reshape(len(part) * heads, -1) for part in parts)
         reach = (0, 0) if positions is None else (left, len(positions) - 1 - left)
-        plan = _plan(lengths, valid, heads, reach, query.device)
-        keep = torch.is_grad_enabled() and keeps_weights(query.device)
-        output: Tensor = _Attention.apply(query * (width // heads) ** -0.5, key, value, offsets, plan, dropout, keep)
-    return output.view(frames, width)
+        plan = _plan(lengths, valid, heads, reach, device)
+        keep = torch.is_grad_enabled() and keeps_weights(device)
+        output: Tensor = _Attention.apply(query * query.shape[1] ** -0.5, key, value, offsets, plan, dropout, keep)
+    return output.view(parts[0].shape)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torchaudio.compliance import kaldi
 
 from ethio_lightning.model import gpu
-from ethio_lightning.model.attention import attend
+from ethio_lightning.model.attention import attend, project
 from ethio_lightning.model.encoder import Encoder
 from ethio_lightning.model.linear import linear
 from ethio_lightning.model.packed import Packed, convolve, dropout, feed_forward, zero_masked
@@ -90,7 +90,7 @@ def _up_to_output(layer: Any, hidden: Tensor, mixed: Tensor) -> Tensor:
 
 
 def _project(hidden: Tensor, attention: Any) -> list[Tensor]:
-    return [linear(hidden, dense) for dense in (attention.linear_q, attention.linear_k, attention.linear_v)]
+    return project(hidden, attention.linear_q, attention.linear_k, attention.linear_v)
 
 
 def _attend(frames: Packed, projections: Sequence[Tensor], attention: Any) -> Tensor:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ethio_lightning.model import gpu
-from ethio_lightning.model.attention import attend
+from ethio_lightning.model.attention import attend, project
 from ethio_lightning.model.encoder import Encoder
 from ethio_lightning.model.linear import linear
 from ethio_lightning.model.packed import Packed, convolve, dropout, feed_forward
@@ -77,7 +77,7 @@ class Wav2Vec2(Encoder):
 
 
 def _project(layer: Any, hidden: Tensor) -> list[Tensor]:
-    return [linear(hidden, dense) for dense in (layer.attention.q_proj, layer.attention.k_proj, layer.attention.v_proj)]
+    return project(hidden, layer.attention.q_proj, layer.attention.k_proj, layer.attention.v_proj)
 
 
 @gpu.framewise

@@ -19,6 +19,7 @@ from ethio_lightning.errors import EthioError, require_format
 from ethio_lightning.files import Json
 from ethio_lightning.model.acoustic import AcousticModel
 from ethio_lightning.model.device import autocast
+from ethio_lightning.model.gpu import fetch
 from ethio_lightning.text.vocabulary import frames_needed
 from ethio_lightning.train.augment import augment
 from ethio_lightning.train.data import MicroBatch, Step
@@ -100,17 +101,20 @@ class CtcModule(L.LightningModule):
             scaler.unscale_(optimizer.optimizer)
         # Lightning refuses to clip for a fused optimizer.
         norm = torch.nn.utils.clip_grad_norm_(weights, train.clip_norm or math.inf)
-        # The step's one wait for the device. Gradients are reduced by now, so every rank decides alike.
-        loss_value, norm_value = torch.stack([loss, norm]).tolist()
-        if not math.isfinite(norm_value):
-            self.skipped_steps.append(batch.number)
-            optimizer.zero_grad()
+        figures = fetch(torch.stack([loss, norm]))
+        # Fused AdamW skips the step on this flag, with no wait for the device. Gradients are reduced by now, so every
+        # rank decides alike.
+        getattr(optimizer.optimizer, "optim", optimizer.optimizer).found_inf = (~norm.isfinite()).float()
         factor = lr_factor(batch.number, self.total_steps, train.warmup)
         for group in optimizer.param_groups:
             group["lr"] = group["peak_lr"] * factor
         optimizer.step()
         # Under DDP the gradients are views of its buckets, and worth keeping; a dropped layer must have none.
         optimizer.zero_grad(set_to_none=self.trainer.world_size == 1 or self.model.layerdrop > 0)
+        # The step's one wait. The device still has the update to do while the next step is queued.
+        loss_value, norm_value = figures()
+        if not math.isfinite(norm_value):
+            self.skipped_steps.append(batch.number)
         self.record = {
             "step": batch.number,
             "train/loss": loss_value if math.isfinite(loss_value) else None,

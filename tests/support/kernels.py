@@ -4,8 +4,10 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from ethio_lightning.model import conformer, gpu
+from ethio_lightning.config import ModelConfig
+from ethio_lightning.model import acoustic, conformer, gpu
 from ethio_lightning.model.attention import attend
+from ethio_lightning.model.build import build_model
 from ethio_lightning.model.packed import Packed
 
 
@@ -15,13 +17,17 @@ def _cases(lengths, valid, dtype, size):
 
     *projections, positions = *(random(sum(lengths), 2 * size) for _ in range(3)), random(73, size)
     yield [*projections, positions], lambda: attend(projections, lengths, valid, 2, 0.0, positions, 64)
+    yield [*projections, positions], lambda: attend(projections, lengths, valid, 2, 0.0, positions[:14], 3)
     yield projections, lambda: attend(projections, lengths, valid, 2)
     conv = torch.nn.Conv1d(2 * size, 2 * size, 31, groups=2 * size, bias=False, dtype=dtype)
     yield [projections[0], conv.weight], lambda: conformer._depthwise(Packed(projections[0], lengths, valid), conv)
+    model, logits = build_model(ModelConfig("random-tiny"), 0, [], []), random(sum(lengths), 420).float()
+    targets = [[7, 7, 3, 9, 3, 3][: frames // 4] * (1 + frames // 100) for frames in valid]
+    yield [logits], lambda: model.losses(Packed(logits, lengths, valid), targets)
 
 
 def _run(inputs, compute, kernels):
-    with patch.object(gpu, "has_kernels", lambda _: kernels):
+    with patch.object(gpu, "has_kernels", lambda _: kernels), patch.object(acoustic, "has_kernels", lambda _: kernels):
         output = compute()
     direction = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
     return output, *torch.autograd.grad(output, inputs, direction.to(output.dtype))
@@ -55,6 +61,6 @@ def build_for_cards(capability=86, shared_memory=99 * 1024):
     with patch.object(triton.JITFunction, "run", build):
         for inputs, compute in _cases((40,), (39,), torch.bfloat16, 64):
             _run(inputs, compute, True)
-    assert len(built) == 9
+    assert len(built) == 13
     assert max(kernel.metadata.shared for kernel in built) <= shared_memory
     return built

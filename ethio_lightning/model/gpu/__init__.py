@@ -1,4 +1,4 @@
-"""What runs only on a GPU: two Triton kernels for what spans frames, and compilation for what does not."""
+"""What runs only on a GPU: Triton kernels for what spans frames, and compilation for what does not."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -14,13 +14,13 @@ from ethio_lightning.errors import first_line
 from ethio_lightning.progress import say
 
 SWITCH = "ETHIO_GPU_KERNELS"
-"""They are off unless this is 1, because they have not yet passed `python -m benchmarks.gpu` on a real card."""
+"""Set to 0, it leaves all the work to torch's own operations."""
 
 
 @cache
 def has_kernels(device: torch.device) -> bool:
     """Triton needs a card from Ampere on, and a C compiler, which some compute nodes lack."""
-    if os.environ.get(SWITCH) != "1":
+    if os.environ.get(SWITCH) == "0":
         return False
     if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         return False
@@ -41,6 +41,20 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
         with torch.cuda.device(device):
             tensor = tensor.pin_memory()
     return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def fetch(tensor: Tensor) -> Callable[[], list[float]]:
+    """Begin reading the values. The result waits for them, but not for work that was queued later."""
+    if tensor.is_cpu:
+        return tensor.tolist
+    copy = tensor.to("cpu", non_blocking=True)
+    copied = torch.cuda.current_stream(tensor.device).record_event()
+
+    def values() -> list[float]:
+        copied.synchronize()
+        return copy.tolist()
+
+    return values
 
 
 @lru_cache(maxsize=4)

@@ -1,8 +1,11 @@
 """Attention that keeps its scores in registers, a tile at a time, as FlashAttention does.
 
-`relative` holds each query's bias for each distance, as in model/attention.py. Most tiles lie wholly to one side of
-the band, where the bias is one number a query. Only the rest, the *edge* tiles, look a bias up for each score and mask
-the clip's end. No gradient is summed atomically, so every run gives the same bits.
+Most tiles lie wholly to one side of the band of relative positions (see model/attention.py), where the bias is one
+number a query. Only the rest, the *edge* tiles, read a bias for each score and mask the clip's end.
+
+They read it from `band`, which has a row for each query. Column c of query i is for key `c - LEFT + i - i % 8`, so that
+eight queries share their keys and a tile is read in aligned 16-byte pieces. No gradient is summed atomically, so every
+run gives the same bits.
 """
 
 import math
@@ -16,25 +19,29 @@ from torch import Tensor
 from ethio_lightning.model.gpu import clip_table
 
 _LOG2_E = tl.constexpr(math.log2(math.e))
-TILES = {"forward": (64, 64, 4, 3), "queries": (64, 64, 4, 3), "keys": (64, 64, 4, 3)}
-"""The frames that a program owns, the frames that it meets at a time, its warps and its stages."""
-_TILES_FOR_WIDE_ROWS = (64, 32, 4, 2)
+_GROUP = tl.constexpr(8)
+_DISTANCES_AT_ONCE = tl.constexpr(32)
+OWN = tl.constexpr(64)
+"""The frames that a program owns."""
+TILES = {"forward": (64, 2, 128), "queries": (32, 3, 128), "keys": (64, 2, 168)}
+"""The frames that it meets at a time, its stages and its registers. They were chosen on an H100."""
+_TILES_FOR_WIDE_ROWS = (32, 2, 255)
 
 
 @triton.jit
-def _place(clips: tl.tensor, HEADS: tl.constexpr) -> tuple:
-    """The row of this program's head in its clip's first frame, the clip's length, and its keys."""
+def _place(clips: tl.tensor) -> tuple:
+    """This program's head, and its clip's first frame, length and keys."""
     clip = clips + 3 * tl.program_id(2)
-    return tl.load(clip).to(tl.int64) * HEADS + tl.program_id(1), tl.load(clip + 1), tl.load(clip + 2)
+    return tl.program_id(1), tl.load(clip).to(tl.int64), tl.load(clip + 1), tl.load(clip + 2)
 
 
 @triton.jit
-def _cells(frames: tl.tensor, end: tl.tensor, HEADS: tl.constexpr, SIZE: tl.constexpr, PADDED: tl.constexpr) -> tuple:
+def _cells(frames: tl.tensor, end: tl.tensor, STRIDE: tl.constexpr, SIZE: tl.constexpr, PADDED: tl.constexpr) -> tuple:
     channels = tl.arange(0, PADDED)[None, :]
     inside = frames[:, None] < end
     if SIZE < PADDED:
         inside &= channels < SIZE
-    return frames[:, None] * (HEADS * SIZE) + channels, inside
+    return frames[:, None] * STRIDE + channels, inside
 
 
 @triton.jit
@@ -59,193 +66,252 @@ def _tile(turn: tl.tensor, low: tl.tensor, high: tl.tensor, plain: tl.tensor, ED
 
 
 @triton.jit
+def _in_band(
+    queries: tl.tensor, keys: tl.tensor, length: tl.tensor, HEADS: tl.constexpr, LEFT: tl.constexpr, BAND: tl.constexpr
+) -> tuple:
+    """Where each score's bias is in `band`, whether it is there, and whether the score is to the right of it."""
+    columns = keys + (LEFT - queries // _GROUP * _GROUP)
+    return queries * (HEADS * BAND) + columns, (columns >= 0) & (columns < BAND) & (queries < length), columns >= BAND
+
+
+@triton.jit
+def _first_slot(start: tl.tensor) -> tl.tensor:
+    """Each program of a head has a slot in the scratch tensors. A clip's follow one another from this one."""
+    return start // OWN + tl.program_id(2)
+
+
+@triton.jit
+def _keys_at(
+    turn: tl.constexpr, frames: tl.tensor, LEFT: tl.constexpr, SIZE: tl.constexpr, PADDED: tl.constexpr
+) -> tuple:
+    """Some rows of the table of distances, their cells, and the key at each of those distances from each query."""
+    rows = turn * _DISTANCES_AT_ONCE + tl.arange(0, _DISTANCES_AT_ONCE)
+    cells, real = _cells(rows, (turn + 1) * _DISTANCES_AT_ONCE, SIZE, SIZE, PADDED)
+    return rows, cells, real, frames[:, None] + (rows[None, :] - _GROUP - LEFT)
+
+
+@triton.jit
 def _forward(
-    query: tl.tensor, key: tl.tensor, value: tl.tensor, relative: tl.tensor, output: tl.tensor, log_sums: tl.tensor,
+    projected: tl.tensor, table: tl.tensor, band: tl.tensor, output: tl.tensor, log_sums: tl.tensor,
     clips: tl.tensor, HEADS: tl.constexpr, SIZE: tl.constexpr, PADDED: tl.constexpr, LEFT: tl.constexpr,
-    LAST: tl.constexpr, STRIDE: tl.constexpr, OWN: tl.constexpr, MET: tl.constexpr,
+    BAND: tl.constexpr, ROWS: tl.constexpr, MET: tl.constexpr,
 ) -> None:  # fmt: skip
-    row, length, valid = _place(clips, HEADS)
+    head, start, length, valid = _place(clips)
     first = tl.program_id(0) * OWN
     if first >= length:
         return
     scale: tl.constexpr = SIZE**-0.5 * _LOG2_E
-    frames = first + tl.arange(0, OWN)
-    own, inside = _cells(frames, length, HEADS, SIZE, PADDED)
-    queries = tl.load(query + row * SIZE + own, inside, 0.0)
-    biases = tl.minimum(frames, length - 1) * (HEADS * STRIDE)
-    relative += row * STRIDE
-    right = tl.load(relative + biases + LAST).to(tl.float32) * scale if LAST else tl.zeros([OWN], tl.float32)
-    low, high, plain, edge = _tiles(first, LEFT if LAST else -1, OWN + LAST - LEFT, valid, MET)
+    WIDTH: tl.constexpr = HEADS * SIZE
+    frames, row = first + tl.arange(0, OWN), start * HEADS + head
+    projected += start * (3 * WIDTH) + head * SIZE
+    band += row * BAND
+    own, inside = _cells(frames, length, 3 * WIDTH, SIZE, PADDED)
+    queries = tl.load(projected + own, inside, 0.0)
+    right = tl.zeros([OWN], tl.float32)
+    if BAND:
+        for part in tl.static_range(ROWS // _DISTANCES_AT_ONCE):
+            _, vectors, known, keys = _keys_at(part, frames, LEFT, SIZE, PADDED)
+            places, there, _ = _in_band(frames[:, None], keys, length, HEADS, LEFT, BAND)
+            tl.store(band + places, _dot(queries, tl.trans(tl.load(table + vectors, known, 0.0))), there)
+        tl.debug_barrier()
+        right = tl.load(band + frames * (HEADS * BAND) + BAND - 1, frames < length, 0.0).to(tl.float32)
+    low, high, plain, edge = _tiles(first, LEFT if BAND else -1, OWN + BAND - LEFT - _GROUP, valid, MET)
     top, total = tl.full([OWN], -1e30, tl.float32), tl.zeros([OWN], tl.float32)
     mixed = tl.zeros([OWN, PADDED], tl.float32)
     for EDGE in tl.static_range(2):
         for turn in range(edge if EDGE else plain):
             others = _tile(turn, low, high, plain, EDGE) * MET + tl.arange(0, MET)
-            met, real = _cells(others, valid, HEADS, SIZE, PADDED)
-            scores = _dot(queries, tl.trans(tl.load(key + row * SIZE + met, real, 0.0)))
+            met, real = _cells(others, valid, 3 * WIDTH, SIZE, PADDED)
+            scores = _dot(queries, tl.trans(tl.load(projected + WIDTH + met, real, 0.0)))
             if EDGE:
-                if LAST:
-                    distance = tl.minimum(tl.maximum(others[None, :] - frames[:, None] + LEFT, 0), LAST)
-                    scores += tl.load(relative + (biases[:, None] + distance))
+                if BAND:
+                    cells, held, beyond = _in_band(frames[:, None], others[None, :], length, HEADS, LEFT, BAND)
+                    scores += tl.where(beyond, right[:, None], tl.load(band + cells, held, 0.0))
                 scores = tl.where(others[None, :] < valid, scores, -float("inf"))
                 shift = tl.zeros([OWN], tl.float32)
             else:
-                shift = tl.where(turn < low, 0.0, right)
+                shift = tl.where(turn < low, 0.0, right * scale)
             new_top = tl.maximum(top, tl.max(scores, 1) * scale + shift)
             weights = tl.exp2(scores * scale - (new_top - shift)[:, None])
             fade = tl.exp2(top - new_top)
             top, total = new_top, total * fade + tl.sum(weights, 1)
-            mixed = mixed * fade[:, None] + _dot(weights, tl.load(value + row * SIZE + met, real, 0.0))
-    tl.store(output + row * SIZE + own, mixed / total[:, None], inside)
+            mixed = mixed * fade[:, None] + _dot(weights, tl.load(projected + 2 * WIDTH + met, real, 0.0))
+    tl.store(output + row * SIZE + _cells(frames, length, WIDTH, SIZE, PADDED)[0], mixed / total[:, None], inside)
     tl.store(log_sums + row + frames * HEADS, top + tl.log2(total), frames < length)
 
 
-@triton.jit(do_not_specialize=["all_frames"])
+@triton.jit(do_not_specialize=["slots"])
 def _backward_to_queries(
-    query: tl.tensor, key: tl.tensor, value: tl.tensor, relative: tl.tensor, output: tl.tensor, log_sums: tl.tensor,
-    d_output: tl.tensor, d_query: tl.tensor, d_relative: tl.tensor, notes: tl.tensor, all_frames: tl.tensor,
-    clips: tl.tensor, HEADS: tl.constexpr, SIZE: tl.constexpr, PADDED: tl.constexpr, LEFT: tl.constexpr,
-    LAST: tl.constexpr, STRIDE: tl.constexpr, OWN: tl.constexpr, MET: tl.constexpr,
+    projected: tl.tensor, band: tl.tensor, d_output: tl.tensor, d_projected: tl.tensor, notes: tl.tensor,
+    slots: tl.tensor, table: tl.tensor, output: tl.tensor, log_sums: tl.tensor, d_band: tl.tensor,
+    d_tables: tl.tensor, clips: tl.tensor, HEADS: tl.constexpr, SIZE: tl.constexpr, PADDED: tl.constexpr,
+    LEFT: tl.constexpr, BAND: tl.constexpr, ROWS: tl.constexpr, MET: tl.constexpr,
 ) -> None:  # fmt: skip
     """It also leaves `notes` for the keys' pass: each query's log-sum, that less its right bias, and its mean."""
-    row, length, valid = _place(clips, HEADS)
+    head, start, length, valid = _place(clips)
     first = tl.program_id(0) * OWN
     if first >= length:
         return
     scale: tl.constexpr = SIZE**-0.5 * _LOG2_E
-    frames = first + tl.arange(0, OWN)
-    own, inside = _cells(frames, length, HEADS, SIZE, PADDED)
-    queries = tl.load(query + row * SIZE + own, inside, 0.0)
-    d_mixed = tl.load(d_output + row * SIZE + own, inside, 0.0)
-    mean = tl.sum(d_mixed.to(tl.float32) * tl.load(output + row * SIZE + own, inside, 0.0).to(tl.float32), 1)
+    WIDTH: tl.constexpr = HEADS * SIZE
+    frames, row, corner = first + tl.arange(0, OWN), start * HEADS + head, start * (3 * WIDTH) + head * SIZE
+    projected += corner
+    band += row * BAND
+    d_band += row * BAND
+    own, inside = _cells(frames, length, 3 * WIDTH, SIZE, PADDED)
+    queries = tl.load(projected + own, inside, 0.0)
+    outputs = row * SIZE + _cells(frames, length, WIDTH, SIZE, PADDED)[0]
+    d_mixed = tl.load(d_output + outputs, inside, 0.0)
+    mean = tl.sum(d_mixed.to(tl.float32) * tl.load(output + outputs, inside, 0.0).to(tl.float32), 1)
     log_sum = tl.load(log_sums + row + frames * HEADS, frames < length, float("inf"))
-    biases = tl.minimum(frames, length - 1) * (HEADS * STRIDE)
-    relative += row * STRIDE
-    d_relative += row * STRIDE
-    on_right = log_sum - tl.load(relative + biases + LAST).to(tl.float32) * scale if LAST else log_sum
-    notes += 3 * tl.program_id(1) * all_frames + row // HEADS
-    tl.store(notes + frames, log_sum, frames < length)
-    tl.store(notes + all_frames + frames, on_right, frames < length)
-    tl.store(notes + 2 * all_frames + frames, mean, frames < length)
-    low, high, plain, edge = _tiles(first, LEFT if LAST else -1, OWN + LAST - LEFT, valid, MET)
+    on_right = log_sum
+    if BAND:
+        on_right -= tl.load(band + frames * (HEADS * BAND) + BAND - 1, frames < length, 0.0).to(tl.float32) * scale
+    notes, kind = notes + (3 * head * slots + _first_slot(start)) * OWN, slots * OWN
+    tl.store(notes + frames, log_sum)
+    tl.store(notes + kind + frames, on_right)
+    tl.store(notes + 2 * kind + frames, mean)
+    low, high, plain, edge = _tiles(first, LEFT if BAND else -1, OWN + BAND - LEFT - _GROUP, valid, MET)
     d_queries, d_right = tl.zeros([OWN, PADDED], tl.float32), tl.zeros([OWN], tl.float32)
     for EDGE in tl.static_range(2):
         for turn in range(edge if EDGE else plain):
             others = _tile(turn, low, high, plain, EDGE) * MET + tl.arange(0, MET)
-            met, real = _cells(others, valid, HEADS, SIZE, PADDED)
-            keys = tl.load(key + row * SIZE + met, real, 0.0)
+            met, real = _cells(others, valid, 3 * WIDTH, SIZE, PADDED)
+            keys = tl.load(projected + WIDTH + met, real, 0.0)
             scores = _dot(queries, tl.trans(keys))
-            distance = tl.minimum(tl.maximum(others[None, :] - frames[:, None] + LEFT, 0), LAST)
+            cells, held, beyond = _in_band(frames[:, None], others[None, :], length, HEADS, LEFT, BAND)
             if EDGE:
-                if LAST:
-                    scores += tl.load(relative + (biases[:, None] + distance))
-                weights = tl.where(others[None, :] < valid, tl.exp2(scores * scale - log_sum[:, None]), 0.0)
+                if BAND:
+                    scores += tl.load(band + cells, held, 0.0)
+                weights = tl.exp2(scores * scale - tl.where(beyond, on_right[:, None], log_sum[:, None]))
+                weights = tl.where(others[None, :] < valid, weights, 0.0)
             else:
                 weights = tl.exp2(scores * scale - tl.where(turn < low, log_sum, on_right)[:, None])
-            d_weights = _dot(d_mixed, tl.trans(tl.load(value + row * SIZE + met, real, 0.0)))
+            d_weights = _dot(d_mixed, tl.trans(tl.load(projected + 2 * WIDTH + met, real, 0.0)))
             d_scores = weights * (d_weights - mean[:, None])
             d_queries += _dot(d_scores, keys)
-            if LAST and EDGE:
-                in_band = (distance > 0) & (distance < LAST) & (frames[:, None] < length)
-                tl.store(d_relative + (biases[:, None] + distance), d_scores * SIZE**-0.5, in_band)
-                d_right += tl.sum(tl.where(distance == LAST, d_scores, 0.0), 1)
-            elif LAST:
+            if BAND and EDGE:
+                tl.store(d_band + cells, d_scores, held)
+                d_right += tl.sum(tl.where(beyond, d_scores, 0.0), 1)
+            elif BAND:
                 d_right += tl.where(turn < low, 0.0, tl.sum(d_scores, 1))
-    tl.store(d_query + row * SIZE + own, d_queries * SIZE**-0.5, inside)
-    if LAST:
-        tl.store(d_relative + biases + LAST, d_right * SIZE**-0.5, frames < length)
+    if BAND:
+        tl.debug_barrier()
+        d_tables += ((_first_slot(start) + tl.program_id(0)) * HEADS + head) * (ROWS * SIZE)
+        for part in tl.static_range(ROWS // _DISTANCES_AT_ONCE):
+            rows, vectors, known, reached = _keys_at(part, frames, LEFT, SIZE, PADDED)
+            places, there, _ = _in_band(frames[:, None], reached, length, HEADS, LEFT, BAND)
+            d_biases = tl.load(d_band + places, there & (reached >= 0) & (reached < valid), 0.0)
+            d_biases = tl.where(rows[None, :] == ROWS - 1, d_right[:, None].to(d_biases.dtype), d_biases)
+            d_queries += _dot(d_biases, tl.load(table + vectors, known, 0.0))
+            tl.store(d_tables + vectors, _dot(tl.trans(d_biases), queries) * SIZE**-0.5, known)
+    tl.store(d_projected + corner + own, d_queries * SIZE**-0.5, inside)
 
 
-@triton.jit(do_not_specialize=["all_frames"])
+@triton.jit(do_not_specialize=["slots"])
 def _backward_to_keys(
-    query: tl.tensor, key: tl.tensor, value: tl.tensor, relative: tl.tensor, d_output: tl.tensor, d_key: tl.tensor,
-    d_value: tl.tensor, notes: tl.tensor, all_frames: tl.tensor,
-    clips: tl.tensor, HEADS: tl.constexpr, SIZE: tl.constexpr, PADDED: tl.constexpr, LEFT: tl.constexpr,
-    LAST: tl.constexpr, STRIDE: tl.constexpr, OWN: tl.constexpr, MET: tl.constexpr,
+    projected: tl.tensor, band: tl.tensor, d_output: tl.tensor, d_projected: tl.tensor, notes: tl.tensor,
+    slots: tl.tensor, clips: tl.tensor, HEADS: tl.constexpr, SIZE: tl.constexpr, PADDED: tl.constexpr,
+    LEFT: tl.constexpr, BAND: tl.constexpr, ROWS: tl.constexpr, MET: tl.constexpr,
 ) -> None:  # fmt: skip
     """Scores are transposed here: a row for each key."""
-    row, length, valid = _place(clips, HEADS)
+    head, start, length, valid = _place(clips)
     first = tl.program_id(0) * OWN
     if first >= length:
         return
     scale: tl.constexpr = SIZE**-0.5 * _LOG2_E
-    frames = first + tl.arange(0, OWN)
-    own, inside = _cells(frames, length, HEADS, SIZE, PADDED)
-    keys, values = tl.load(key + row * SIZE + own, inside, 0.0), tl.load(value + row * SIZE + own, inside, 0.0)
-    relative += row * STRIDE
-    notes += 3 * tl.program_id(1) * all_frames + row // HEADS
+    WIDTH: tl.constexpr = HEADS * SIZE
+    frames, row, corner = first + tl.arange(0, OWN), start * HEADS + head, start * (3 * WIDTH) + head * SIZE
+    projected += corner
+    band += row * BAND
+    d_output += row * SIZE
+    notes, kind = notes + (3 * head * slots + _first_slot(start)) * OWN, slots * OWN
+    own, inside = _cells(frames, length, 3 * WIDTH, SIZE, PADDED)
+    keys, values = tl.load(projected + WIDTH + own, inside, 0.0), tl.load(projected + 2 * WIDTH + own, inside, 0.0)
     # A query past the clip's end gets weights of zero, so the last tile needs no care of its own.
-    low, high, plain, edge = _tiles(first, LAST - LEFT if LAST else -1, OWN + LEFT, tl.cdiv(length, MET) * MET, MET)
+    whole = tl.cdiv(length, MET) * MET
+    low, high, plain, edge = _tiles(first, BAND - LEFT - _GROUP if BAND else -1, OWN + LEFT, whole, MET)
     d_keys, d_values = tl.zeros([OWN, PADDED], tl.float32), tl.zeros([OWN, PADDED], tl.float32)
-    for EDGE in tl.static_range(2 if LAST else 1):
+    for EDGE in tl.static_range(2 if BAND else 1):
         for turn in range(edge if EDGE else plain):
             others = _tile(turn, low, high, plain, EDGE) * MET + tl.arange(0, MET)
-            met, real = _cells(others, length, HEADS, SIZE, PADDED)
-            queries = tl.load(query + row * SIZE + met, real, 0.0)
-            d_mixed = tl.load(d_output + row * SIZE + met, real, 0.0)
+            met, real = _cells(others, length, 3 * WIDTH, SIZE, PADDED)
+            queries = tl.load(projected + met, real, 0.0)
+            d_mixed = tl.load(d_output + _cells(others, length, WIDTH, SIZE, PADDED)[0], real, 0.0)
             scores = _dot(keys, tl.trans(queries))
+            noted = notes + others + (0 if EDGE else tl.where(turn < low, kind, 0))
+            log_sum = tl.load(noted)[None, :]
             if EDGE:
-                distance = tl.minimum(tl.maximum(frames[:, None] - others[None, :] + LEFT, 0), LAST)
-                scores += tl.load(relative + (tl.minimum(others, length - 1)[None, :] * (HEADS * STRIDE) + distance))
-                log_sum = tl.load(notes + others, others < length, float("inf"))
-            else:
-                log_sum = tl.load(notes + tl.where(turn < low, all_frames, 0) + others, others < length, float("inf"))
-            weights = tl.exp2(scores * scale - log_sum[None, :])
+                cells, held, beyond = _in_band(others[None, :], frames[:, None], length, HEADS, LEFT, BAND)
+                scores += tl.load(band + cells, held, 0.0)
+                log_sum = tl.where(beyond, tl.load(noted + kind)[None, :], log_sum)
+            weights = tl.exp2(scores * scale - log_sum)
             d_values += _dot(weights, d_mixed)
-            mean = tl.load(notes + 2 * all_frames + others, others < length, 0.0)
+            mean = tl.load(notes + 2 * kind + others)
             d_keys += _dot(weights * (_dot(values, tl.trans(d_mixed)) - mean[None, :]), queries)
-    tl.store(d_key + row * SIZE + own, tl.where(frames[:, None] < valid, d_keys * SIZE**-0.5, 0.0), inside)
-    tl.store(d_value + row * SIZE + own, tl.where(frames[:, None] < valid, d_values, 0.0), inside)
+    d_projected += corner + own
+    tl.store(d_projected + WIDTH, tl.where(frames[:, None] < valid, d_keys * SIZE**-0.5, 0.0), inside)
+    tl.store(d_projected + 2 * WIDTH, tl.where(frames[:, None] < valid, d_values, 0.0), inside)
+
+
+def _rounded_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
 
 
 class TiledAttention(torch.autograd.Function):
-    """On rows ordered by (frame, head). `offsets` are the positions' vectors, less the far-left one."""
+    """A row of `projected` is a frame's queries, keys and values. `offsets` are the positions less the far-left one."""
 
     @staticmethod
     def forward(
         ctx: Any,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
+        projected: Tensor,
+        heads: int,
         offsets: Tensor | None,
         left: int,
         lengths: tuple[int, ...],
         valid: tuple[int, ...],
     ) -> Tensor:
-        query, key, value = query.contiguous(), key.contiguous(), value.contiguous()
-        ctx.last = last = 0 if offsets is None else len(offsets) - 1
+        projected, frames, size = projected.contiguous(), len(projected), projected.shape[1] // (3 * heads)
+        table, reach, columns, group = projected.new_empty(0, size), 0, 0, _GROUP.value
         if offsets is not None:
-            offsets = torch.nn.functional.pad(offsets, (0, 0, 0, -len(offsets) % 8))
-        relative = query if offsets is None else query @ offsets.T
-        heads, size = len(query) // sum(lengths), query.shape[1]
-        padded, clips = max(16, triton.next_power_of_2(size)), clip_table(lengths, valid, query.device)
-        shape = heads, size, padded, left, last, relative.shape[1]
-        wide = padded * query.itemsize > 128
+            reach = _rounded_up(left, group)
+            columns = reach + _rounded_up(len(offsets) - 1 - left, group) + group
+            # The table runs on past both ends of the band, and its last row stands for all that is to the right.
+            rows, before = _rounded_up(columns + group + 1, _DISTANCES_AT_ONCE.value), group + reach - left
+            ctx.distinct = slice(before, before + len(offsets))
+            table = torch.cat(
+                [offsets[:1].expand(before, -1), offsets, offsets[-1:].expand(rows - ctx.distinct.stop, -1)]
+            )
+        padded, clips = max(16, triton.next_power_of_2(size)), clip_table(lengths, valid, projected.device)
+        shape = heads, size, padded, reach, columns, len(table)
+        tiles = TILES if padded * projected.itemsize <= 128 else dict.fromkeys(TILES, _TILES_FOR_WIDE_ROWS)
 
         def launch(kernel: Any, name: str, *arguments: Tensor | int) -> None:
-            own, met, warps, stages = _TILES_FOR_WIDE_ROWS if wide else TILES[name]
-            grid = triton.cdiv(max(lengths), own), heads, len(lengths)
+            met, stages, registers = tiles[name]
+            grid = triton.cdiv(max(lengths), OWN.value), heads, len(lengths)
             with torch.cuda.device_of(clips):
                 kernel[grid](
-                    *arguments, clips, *shape, own, met, num_warps=warps, num_stages=stages, enable_fp_fusion=True
+                    *arguments, clips, *shape, met, num_stages=stages, maxnreg=registers, enable_fp_fusion=True
                 )
 
-        output, log_sums = torch.empty_like(query), query.new_empty(len(query), dtype=torch.float32)
-        launch(_forward, "forward", query, key, value, relative, output, log_sums)
-        ctx.launch, ctx.frames = launch, sum(lengths)
-        ctx.save_for_backward(query, key, value, relative, offsets, output, log_sums)
+        band, output = projected.new_empty(frames, heads * columns), projected.new_empty(frames, heads * size)
+        log_sums = projected.new_empty(frames * heads, dtype=torch.float32)
+        launch(_forward, "forward", projected, table, band, output, log_sums)
+        ctx.launch, ctx.heads, ctx.slots = launch, heads, frames // OWN.value + len(lengths)
+        ctx.save_for_backward(projected, table, band, output, log_sums)
         return output
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, offsets, output, log_sums = ctx.saved_tensors
-        query, d_output = inputs[0], gradients[0].contiguous()
-        d_query, d_key, d_value = (torch.empty_like(query) for _ in range(3))
-        d_relative = d_query if offsets is None else torch.zeros_like(inputs[3])
-        notes = log_sums.new_empty(3 * len(log_sums)), ctx.frames
-        ctx.launch(_backward_to_queries, "queries", *inputs, output, log_sums, d_output, d_query, d_relative, *notes)
-        ctx.launch(_backward_to_keys, "keys", *inputs, d_output, d_key, d_value, *notes)
-        if offsets is None:
-            return d_query, d_key, d_value, None, None, None, None
-        d_offsets = (d_relative.T @ query)[: ctx.last + 1]
-        return d_query.addmm_(d_relative, offsets), d_key, d_value, d_offsets, None, None, None
+        projected, table, band, output, log_sums = ctx.saved_tensors
+        d_projected, notes = torch.empty_like(projected), log_sums.new_empty(3 * ctx.heads * ctx.slots * OWN.value)
+        d_band, d_tables = torch.empty_like(band), table.new_zeros(ctx.slots * ctx.heads, *table.shape)
+        shared = projected, band, gradients[0].contiguous(), d_projected, notes, ctx.slots
+        ctx.launch(_backward_to_queries, "queries", *shared, table, output, log_sums, d_band, d_tables)
+        ctx.launch(_backward_to_keys, "keys", *shared)
+        d_offsets = None
+        if len(table):
+            d_table = d_tables.sum(0, dtype=torch.float32)
+            d_offsets = d_table[ctx.distinct]
+            d_offsets[-1] += d_table[ctx.distinct.stop :].sum(0)
+        return d_projected, None, d_offsets, None, None, None

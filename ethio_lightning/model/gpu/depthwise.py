@@ -9,8 +9,20 @@ from torch import Tensor
 
 from ethio_lightning.model.gpu import clip_table
 
-TILES = {"mix": (8, 128, 4), "taps": (256, 64, 2)}
+TILES = {"mix": (16, 256, 4), "taps": (128, 128, 4)}
 """A program's frames, channels and warps."""
+_FRAMES_AT_ONCE = tl.constexpr(32)
+
+
+@triton.jit
+def _rows(cells: tl.tensor, first: tl.tensor, end: tl.tensor, WIDTH: tl.constexpr, COUNT: tl.constexpr) -> tuple:
+    """As a tuple, each row stays in the registers of the threads that own its channels, and is read only once."""
+    cells += first * WIDTH
+    first += tl.zeros(cells.shape, tl.int32)
+    rows = ()
+    for row in tl.static_range(COUNT):
+        rows += (tl.load(cells + row * WIDTH, (first + row >= 0) & (first + row < end), 0.0).to(tl.float32),)
+    return rows
 
 
 @triton.jit
@@ -21,38 +33,48 @@ def _mix(
     """Forward, each frame gathers from those before it. Backward, from the gradients of those after it."""
     clip = clips + 3 * tl.program_id(2)
     start, length, valid = tl.load(clip).to(tl.int64) * WIDTH, tl.load(clip + 1), tl.load(clip + 2)
-    if tl.program_id(1) * FRAMES >= length:
+    first, channels = tl.program_id(1) * FRAMES, tl.program_id(0) * CHANNELS + tl.arange(0, CHANNELS)
+    if first >= length:
         return
-    frames = tl.program_id(1) * FRAMES + tl.arange(0, FRAMES)[:, None]
-    channels = tl.program_id(0) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-    cells, end = frames * WIDTH + channels, length if BACKWARD else valid
-    total = tl.zeros([FRAMES, CHANNELS], tl.float32)
-    for tap in tl.static_range(TAPS):
-        shift = TAPS - 1 - tap if BACKWARD else tap + 1 - TAPS
-        read = tl.load(source + start + cells + shift * WIDTH, (frames + shift >= 0) & (frames + shift < end), 0.0)
-        total += read.to(tl.float32) * tl.load(taps + tap * WIDTH + channels + 0 * frames).to(tl.float32)
-    tl.store(target + start + cells, tl.where(frames < valid, total, 0.0) if BACKWARD else total, frames < length)
+    weights = _rows(taps + channels, 0, TAPS, WIDTH, TAPS)
+    earliest, end = first if BACKWARD else first + 1 - TAPS, length if BACKWARD else valid
+    rows = _rows(source + start + channels, earliest, end, WIDTH, FRAMES + TAPS - 1)
+    target += start + first * WIDTH + channels
+    first += tl.zeros([CHANNELS], tl.int32)
+    for frame in tl.static_range(FRAMES):
+        total = tl.zeros([CHANNELS], tl.float32)
+        for tap in tl.static_range(TAPS):
+            total += rows[frame + tap] * weights[TAPS - 1 - tap if BACKWARD else tap]
+        if BACKWARD:
+            total = tl.where(first + frame < valid, total, 0.0)
+        tl.store(target + frame * WIDTH, total, first + frame < length)
 
 
 @triton.jit
 def _backward_to_taps(
     source: tl.tensor, d_target: tl.tensor, parts: tl.tensor, clips: tl.tensor,
-    WIDTH: tl.constexpr, TAPS: tl.constexpr, FRAMES: tl.constexpr, CHANNELS: tl.constexpr, PADDED: tl.constexpr,
+    WIDTH: tl.constexpr, TAPS: tl.constexpr, FRAMES: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each stretch of frames writes its own part, so that the sum has one order."""
     clip = clips + 3 * tl.program_id(2)
     start, length, valid = tl.load(clip).to(tl.int64) * WIDTH, tl.load(clip + 1), tl.load(clip + 2)
-    tap = tl.arange(0, PADDED)[:, None]
-    channels = tl.program_id(0) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-    total = tl.zeros([PADDED, CHANNELS], tl.float32)
-    first = tl.program_id(1) * FRAMES
-    for frame in tl.range(first, tl.minimum(first + FRAMES, length), loop_unroll_factor=4):
-        others = frame + tap + 1 - TAPS
-        read = tl.load(source + start + (others * WIDTH + channels), (others >= 0) & (others < valid), 0.0)
-        gradient = tl.load(d_target + start + (frame * WIDTH + channels + 0 * tap))
-        total += read.to(tl.float32) * gradient.to(tl.float32)
-    part = tl.program_id(2) * tl.num_programs(1) + tl.program_id(1)
-    tl.store(parts + (part * TAPS + tap) * WIDTH + channels, total, tap < TAPS)
+    stretch, channels = tl.program_id(1) * FRAMES, tl.program_id(0) * CHANNELS + tl.arange(0, CHANNELS)
+    totals = ()
+    for _ in tl.static_range(TAPS):
+        totals += (tl.zeros([CHANNELS], tl.float32),)
+    for first in range(stretch, tl.minimum(stretch + FRAMES, length), _FRAMES_AT_ONCE):
+        rows = _rows(source + start + channels, first + 1 - TAPS, valid, WIDTH, _FRAMES_AT_ONCE + TAPS - 1)
+        gradients = _rows(d_target + start + channels, first, length, WIDTH, _FRAMES_AT_ONCE)
+        grown = ()
+        for tap in tl.static_range(TAPS):
+            total = totals[tap]
+            for frame in tl.static_range(_FRAMES_AT_ONCE):
+                total += rows[frame + tap] * gradients[frame]
+            grown += (total,)
+        totals = grown
+    parts += (tl.program_id(2) * tl.num_programs(1) + tl.program_id(1)) * (TAPS * WIDTH) + channels
+    for place in tl.static_range(TAPS):
+        tl.store(parts + place * WIDTH, totals[place])
 
 
 class CausalDepthwise(torch.autograd.Function):
@@ -70,10 +92,7 @@ class CausalDepthwise(torch.autograd.Function):
         (source, taps), d_target = ctx.saved_tensors, gradients[0].contiguous()
         grid, shape, warps = _layout("taps", taps, ctx.lengths)
         parts = taps.new_empty(grid[1] * grid[2], *taps.shape, dtype=torch.float32)
-        padded = triton.next_power_of_2(len(taps))
-        _backward_to_taps[grid](
-            source, d_target, parts, ctx.clips, *shape, padded, num_warps=warps, enable_fp_fusion=True
-        )
+        _backward_to_taps[grid](source, d_target, parts, ctx.clips, *shape, num_warps=warps, enable_fp_fusion=True)
         return _mixed(ctx, d_target, taps, backward=True), parts.sum(0), None, None
 
 
