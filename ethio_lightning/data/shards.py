@@ -1,6 +1,6 @@
 """Reading packed shards: the index, and clips by their offsets. shards/README.md has the format."""
 
-import io
+import ctypes
 import json
 import os
 import shutil
@@ -32,6 +32,7 @@ STORAGE_TYPES = dict.fromkeys(STORAGE_FIELDS, pa.string()) | {
     "level_db": pa.float64(),
     "clipped": pa.float64(),
 }
+_LIBC = ctypes.PyDLL(None)
 
 
 class DamagedClipError(EthioError):
@@ -41,6 +42,16 @@ class DamagedClipError(EthioError):
 def _close_all(descriptors: dict[str, int]) -> None:
     for descriptor in descriptors.values():
         os.close(descriptor)
+
+
+def _as_file(content: bytes) -> int:
+    """A descriptor in memory. From a Python buffer, libsndfile takes the GIL for every 8 kB, and so slows training.
+
+    Not every build of Python has `os.memfd_create`.
+    """
+    descriptor: int = _LIBC.memfd_create(b"clip", 0)
+    os.pwrite(descriptor, content, 0)
+    return descriptor
 
 
 class Shards:
@@ -139,7 +150,8 @@ class Shards:
 
     def read(self, row: Json) -> NDArray[np.float32]:
         try:
-            samples: NDArray[np.float32] = soundfile.read(io.BytesIO(self.read_flac(row)), dtype="float32")[0]
+            # It closes the descriptor, also when it fails.
+            samples: NDArray[np.float32] = soundfile.read(_as_file(self.read_flac(row)), dtype="float32")[0]
         except soundfile.SoundFileError as error:
             raise self._damaged(row["shard"], f"is damaged at byte {row['offset']}") from error
         if len(samples) != row["samples"]:

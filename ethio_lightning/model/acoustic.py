@@ -75,8 +75,8 @@ class AcousticModel(nn.Module):
     def device(self) -> torch.device:
         return self.stock.lm_head.weight.device
 
-    def inputs(self, samples: NDArray[np.float32]) -> Packed:
-        return self.encoder.inputs(at_least_a_frame(samples))
+    def inputs(self, *clips: NDArray[np.float32]) -> Packed:
+        return self.encoder.inputs(*map(at_least_a_frame, clips))
 
     def bottom(self, inputs: Packed) -> Packed:
         """The frozen part, which a cache can stand in for."""

@@ -1,6 +1,7 @@
 """w2v-BERT 2.0 on packed frames: the stock weights under their stock names, with no padding anywhere."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, override
 
 import numpy as np
@@ -16,6 +17,8 @@ from ethio_lightning.model.encoder import Encoder
 from ethio_lightning.model.linear import linear
 from ethio_lightning.model.packed import Packed, convolve, dropout, feed_forward, zero_masked
 
+_WINDOW, _HOP = 400, 160
+
 
 class Conformer(Encoder):
     def __init__(self, stock: Any, extractor: Any) -> None:
@@ -28,14 +31,27 @@ class Conformer(Encoder):
         return bool(usual and (config.adapter_kernel_size, config.adapter_stride) == (3, 2))
 
     @override
-    def inputs(self, samples: NDArray[np.float32]) -> Packed:
+    def inputs(self, *clips: NDArray[np.float32]) -> Packed:
+        # The clips go through in one call, each from a frame's start. Every call of torch's contends for the GIL.
+        slots = [-(-len(clip) // _HOP) for clip in clips]
+        joined = np.zeros(sum(slots) * _HOP, np.float32)
+        for clip, start in zip(clips, accumulate(slots, initial=0), strict=False):
+            np.multiply(clip, 2**15, out=joined[start * _HOP :][: len(clip)])
         with torch.autocast("cpu", enabled=False):
-            banks = kaldi.fbank(torch.from_numpy(samples * 2**15)[None], num_mel_bins=self.extractor.num_mel_bins)
-        banks -= banks.mean(0)
-        banks /= (banks.square().sum(0) / (len(banks) - 1) + 1e-7).sqrt()
+            banks = kaldi.fbank(torch.from_numpy(joined)[None], num_mel_bins=self.extractor.num_mel_bins).numpy()
+        counts = [1 + (len(clip) - _WINDOW) // _HOP for clip in clips]
+        lengths = [-(-count // 2) for count in counts]
         # Frames are stacked in pairs. Stock pads an odd one out, and masks that pair.
-        paired = F.pad(banks, (0, 0, 0, len(banks) % 2), value=self.extractor.padding_value)
-        return Packed.single(paired.view(len(paired) // 2, -1), len(banks) // 2)
+        paired = np.full((2 * sum(lengths), banks.shape[1]), self.extractor.padding_value, np.float32)
+        for count, start, first in zip(
+            counts, accumulate(slots, initial=0), accumulate(lengths, initial=0), strict=False
+        ):
+            own = banks[start : start + count]
+            own -= own.mean(0, np.float64).astype(np.float32)
+            spread = np.sqrt(np.einsum("fb,fb->b", own, own) / (count - 1) + 1e-7)
+            np.divide(own, spread, out=paired[2 * first :][:count])
+        values = torch.from_numpy(paired.reshape(sum(lengths), -1))
+        return Packed(values, tuple(lengths), tuple(count // 2 for count in counts))
 
     @override
     def embed(self, inputs: Packed) -> Packed:
@@ -116,7 +132,7 @@ def _depthwise(frames: Packed, conv: nn.Conv1d) -> Tensor:
 
 def _adapter_layer(frames: Packed, layer: Any) -> Packed:
     def pooled(norm: nn.LayerNorm, conv: nn.Conv1d) -> Packed:
-        halved = convolve(frames.holding(norm(frames.values)), conv, (1, 1))
+        halved = convolve(frames.holding(norm(frames.values).to(frames.values.dtype)), conv, (1, 1))
         return halved.holding(F.glu(halved.values))
 
     residual = pooled(layer.residual_layer_norm, layer.residual_conv)

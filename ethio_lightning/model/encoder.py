@@ -29,8 +29,11 @@ class Encoder:
         self.stock, self.extractor = stock, extractor
         self.base, self.config = stock.base_model, stock.config
 
-    def inputs(self, samples: NDArray[np.float32]) -> Packed:
-        """What the network reads of one clip. It is computed on the CPU, off the training thread."""
+    def inputs(self, *clips: NDArray[np.float32]) -> Packed:
+        """What the network reads. It is computed on the CPU, off the training thread."""
+        return Packed.join([self._stock_inputs(clip) for clip in clips])
+
+    def _stock_inputs(self, samples: NDArray[np.float32]) -> Packed:
         extracted = self.extractor(samples, sampling_rate=SAMPLE_RATE, return_tensors="pt")
         values = extracted[self.stock.main_input_name][0]
         return Packed.single(values, int(extracted["attention_mask"].sum()) if "attention_mask" in extracted else None)

@@ -22,6 +22,9 @@ from ethio_lightning.threads import ahead
 from ethio_lightning.train.cache import FeatureCache
 from ethio_lightning.train.corpus import Corpus
 
+_CLIPS_AT_ONCE = {"cpu": 1, "cuda": 8}
+"""One clip stays in the CPU's cache. But a GPU waits whenever a loader holds the GIL, so there fewer calls win."""
+
 
 @dataclass(frozen=True)
 class MicroBatch:
@@ -51,11 +54,12 @@ class StepData(L.LightningDataModule):
         self.corpus, self.model, self.plan, self.budget_seconds, self.cache = corpus, model, plan, budget_seconds, cache
 
     def load(self, indices: Sequence[int], weight: float) -> MicroBatch:
-        inputs, targets = [], []
-        for shards, place in map(self.corpus.clip, indices):
-            cached = self.cache and self.cache.get(place["audio_sha256"])
-            inputs.append(cached or self.model.inputs(shards.read(place)))
-            targets.append(self.corpus.target(self.model, shards.read_row(place)))
+        clips, inputs = [self.corpus.clip(index) for index in indices], []
+        targets = [self.corpus.target(self.model, shards.read_row(place)) for shards, place in clips]
+        at_once = 1 if self.cache else _CLIPS_AT_ONCE[self.model.device.type]
+        for group in itertools.batched(clips, at_once, strict=False):
+            cached = self.cache and self.cache.get(group[0][1]["audio_sha256"])
+            inputs.append(cached or self.model.inputs(*(shards.read(place) for shards, place in group)))
         joined = Packed.join(inputs)
         if self.model.device.type == "cuda":
             with torch.cuda.device(self.model.device):

@@ -9,6 +9,7 @@ from ethio_lightning.config import TrainConfig
 from ethio_lightning.model.acoustic import AcousticModel
 from ethio_lightning.model.attention import SCORES_AT_ONCE, keeps_weights
 from ethio_lightning.model.device import DTYPES, total_memory
+from ethio_lightning.model.gpu import is_compiled
 
 _FRAMES_PER_SECOND = 50
 _USABLE_SHARE = {"cuda": 0.85, "cpu": 0.6}
@@ -25,8 +26,8 @@ class Budget:
 def layer_bytes_per_second(model: AcousticModel, device: torch.device, precision: str, clip_seconds: float) -> float:
     config, size = model.stock.config, DTYPES[precision].itemsize
     numbers = float(model.encoder.activations_per_frame())
-    if device.type == "cuda" and size == 2:
-        # CUDA's autocast keeps what goes into each layer norm in fp32.
+    if device.type == "cuda" and size == 2 and not any(map(is_compiled, model.encoder.layers)):
+        # CUDA's autocast keeps what goes into each layer norm in fp32; compiled code does not.
         numbers += 6 * config.hidden_size
     tables = keeps_weights(device) + (config.attention_dropout > 0)
     numbers += tables * config.num_attention_heads * clip_seconds * _FRAMES_PER_SECOND

@@ -96,7 +96,7 @@ class CtcModule(L.LightningModule):
 
     def _update(self, batch: Step, loss: Tensor) -> None:
         train, optimizer = self.config.train, cast(LightningOptimizer, self.optimizers())
-        weights = [weight for weight in self.parameters() if weight.grad is not None]
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         if scaler := getattr(self.trainer.precision_plugin, "scaler", None):
             scaler.unscale_(optimizer.optimizer)
         # Lightning refuses to clip for a fused optimizer.

@@ -1,5 +1,6 @@
 """`ethio train`."""
 
+import gc
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -150,6 +151,9 @@ def train(config: Config, stop: StopRequest | None = None, callbacks: Sequence[L
         ordered += [checkpointer, RestartStopwatch(stopwatch)]
         io = AtomicCheckpointIO(writer, run.metrics)
         trainer = make_trainer(config.train, setup.rank, setup.device, module.precision, io, ordered)
+        # A full collection walks every object of torch and Transformers, while the GPU waits.
+        gc.freeze()
+        exits.callback(gc.unfreeze)
         try:
             with _explaining_faults(setup):
                 trainer.fit(module, datamodule=data, ckpt_path=run.checkpoint if run.checkpoint.exists() else None)

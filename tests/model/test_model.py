@@ -123,7 +123,11 @@ def test_recomputed_layers_give_the_same_gradients_with_dropout_on():
 @pytest.mark.parametrize(("name", "graphs"), [("no adapter", 3), ("mms", 2), ("hubert", 1)])
 def test_one_compilation_serves_every_layer_and_length(name, graphs, monkeypatch, tmp_path):
     compiler = CompileCounterWithBackend("aot_eager")
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=compiler))
+    monkeypatch.setattr(
+        torch,
+        "compile",
+        partial(lambda real, function, options, **rest: real(function, backend=compiler, **rest), torch.compile),
+    )
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     plain, compiled = (build_model(MODELS[name], 0, [], []) for _ in range(2))
     gpu.compile_layers(compiled.encoder.layers)

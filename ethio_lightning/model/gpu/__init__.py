@@ -15,6 +15,8 @@ from ethio_lightning.progress import say
 
 SWITCH = "ETHIO_GPU_KERNELS"
 """Set to 0, it leaves all the work to torch's own operations."""
+_FEWER_CHECKS: dict[str, Any] = {"size_asserts": False, "alignment_asserts": False}
+"""The host only just keeps ahead of an H100."""
 
 
 @cache
@@ -75,15 +77,19 @@ def compile_layers(layers: Iterable[nn.Module]) -> None:
         vars(layer)["compiles"] = True
 
 
+def is_compiled(layer: nn.Module) -> bool:
+    return getattr(layer, "compiles", False)
+
+
 def framewise[R](function: Callable[..., R]) -> Callable[..., R]:
     """For a function of a layer and frames that treats each frame alone. It sees no clips, so one compilation serves
     every layer and every batch.
     """
-    compiled = cache(lambda: torch.compile(function, fullgraph=True))
+    compiled = cache(lambda: torch.compile(function, fullgraph=True, options=_FEWER_CHECKS))
 
     @wraps(function)
     def run(layer: Any, *frames: Tensor) -> R:
-        if not (layer.training and getattr(layer, "compiles", False)) or len(frames[0]) == 1:
+        if not (layer.training and is_compiled(layer)) or len(frames[0]) == 1:
             return function(layer, *frames)
         for tensor in frames:
             torch._dynamo.maybe_mark_dynamic(tensor, 0)
