@@ -120,7 +120,7 @@ def measure(recipe: list[str], folder: Path, peers: list[str], *, on_gpu: bool) 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--only", choices=["check", "measure"])
-    parser.add_argument("--peers", nargs="*", choices=["published", "tuned"], default=["published", "tuned"])
+    parser.add_argument("--peers", nargs="*", choices=["published", "tuned"], default=["tuned", "published"])
     options, device = parser.parse_args(), choose_device()
     on_gpu = device.type == "cuda"
     toy = "" if on_gpu else ". No GPU: toy size, and no figure counts."

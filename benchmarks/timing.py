@@ -50,7 +50,8 @@ def contest(title: str, contenders: Mapping[str, Callable[[], Timing]], repeats:
     timings: dict[str, list[Timing]] = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, contender in contenders.items():
-            timings[name].append(contender())
+            timings[name].append(timing := contender())
+            print(f"{name}: {timing.seconds:.2f} s, {timing.peak_gb:.1f} GB", file=sys.stderr, flush=True)
     ours = median(timing.seconds for timing in next(iter(timings.values())))
     print(f"\n{title}\n\n| | Median s | Least to most | Peak GB | Ours is |\n|---|---|---|---|---|")
     for place, (name, found) in enumerate(timings.items()):
