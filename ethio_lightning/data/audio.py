@@ -21,7 +21,7 @@ AUDIO_SUFFIXES = frozenset(
     for suffix in "3ga 3gp aac aif aiff amr avi awb caf flac m4a m4v mka mkv mov mp3 mp4 mpeg mpg oga ogg opus sph "  # noqa: SIM905
     "wav webm wma wmv".split()
 )
-_BLOCK_SECONDS = 10
+_BLOCK_SAMPLES = 160_000
 _PCM_SCALE = 32768
 
 
@@ -41,7 +41,8 @@ def audio_files(folder: Path) -> list[Path]:
 
 
 def to_pcm(samples: Samples) -> NDArray[np.int16]:
-    return np.clip(np.rint(samples * _PCM_SCALE), -_PCM_SCALE, _PCM_SCALE - 1).astype(np.int16)
+    scaled = samples * _PCM_SCALE
+    return np.rint(scaled, out=scaled).clip(-_PCM_SCALE, _PCM_SCALE - 1, out=scaled).astype(np.int16)
 
 
 def to_mono(channels: Samples) -> Samples:
@@ -55,38 +56,41 @@ def to_mono(channels: Samples) -> Samples:
     return np.einsum("i,it->t", np.where(opposed, -1, 1).astype(np.float32) / len(channels), channels)
 
 
-def _frames(container: av.container.InputContainer) -> Iterator[av.AudioFrame]:
+def _blocks(container: av.container.InputContainer) -> Iterator[av.AudioFrame]:
+    """Decoded frames, gathered into seconds. The inner loop runs 40 times for each second, so it does little."""
     if not container.streams.audio:
         raise UnreadableAudioError("it has no audio track")
+    stream, queue = container.streams.audio[0], av.AudioFifo()
     packets = damaged = 0
-    for packet in container.demux(container.streams.audio[0]):
+    for packet in container.demux(stream):
         packets += 1
         try:
-            yield from packet.decode()
+            frames = packet.decode()
         except av.InvalidDataError:
             damaged += 1
+            continue
+        for frame in frames:
+            frame.pts = None
+            try:
+                queue.write(frame)
+            except ValueError:
+                # The queue takes one rate and layout, and joined recordings can change theirs part of the way through.
+                yield from filter(None, [queue.read()])
+                queue = av.AudioFifo()
+                queue.write(frame)
+        if queue.samples >= _BLOCK_SAMPLES and (block := queue.read()):
+            yield block
+    yield from filter(None, [queue.read()])
     # A tag or a cut-off frame at either end is common and harmless. More than that is lost speech.
     if damaged > 2 + packets // 200:
         raise UnreadableAudioError(f"{damaged} of its {packets} packets are damaged")
 
 
-def _blocks(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[av.AudioFrame]:
-    queue = av.AudioFifo()
-    for frame in frames:
-        frame.pts = None
-        queue.write(frame)
-        if queue.samples >= _BLOCK_SECONDS * rate and (block := queue.read()):
-            yield block
-    if block := queue.read():
-        yield block
-
-
-def _resampled(frames: Iterable[av.AudioFrame]) -> Iterator[Samples]:
-    # Joined recordings can change their rate or channels part of the way through.
-    for (rate, _), alike in groupby(frames, lambda frame: (frame.sample_rate, frame.layout.nb_channels)):
+def _resampled(blocks: Iterable[av.AudioFrame]) -> Iterator[Samples]:
+    for (rate, _), alike in groupby(blocks, lambda block: (block.sample_rate, block.layout.nb_channels)):
         to_float = av.AudioResampler(format="fltp")
         resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1) if rate != SAMPLE_RATE else None
-        for block in _blocks(alike, rate):
+        for block in alike:
             for converted in to_float.resample(block):
                 mono = to_mono(converted.to_ndarray().astype(np.float32, copy=False))
                 if not np.isfinite(mono).all():
@@ -105,7 +109,7 @@ def stream_audio(source: Path | bytes) -> Iterator[Samples]:
             # With no protocol allowed, a playlist posing as audio can open neither files nor addresses.
             av.open(file, "r", options={"protocol_whitelist": "none"}) as container,
         ):
-            for block in _resampled(_frames(container)):
+            for block in _resampled(_blocks(container)):
                 heard += len(block)
                 yield np.divide(to_pcm(block), _PCM_SCALE, dtype=np.float32)
     except av.FFmpegError as error:

@@ -19,12 +19,15 @@ from ethio_lightning.data import MAX_CLIP_SECONDS, SAMPLE_RATE
 from ethio_lightning.data.audio import Samples, UnreadableAudioError, read_spans, to_pcm
 from ethio_lightning.data.record import Record
 from ethio_lightning.files import Json
+from ethio_lightning.heap import keep_freed_memory
 from ethio_lightning.text.policies import POLICIES
 from ethio_lightning.text.vocabulary import Vocabulary, frames_needed
 
 _VOCABULARY = Vocabulary.published()
 MAX_HELD_OUT_SECONDS = 3600
 """Outside training, a longer clip is decoded in windows, so only memory limits it."""
+_FLAC_LEVEL = 0.4
+"""Faster than the default, for files about 1% larger."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ def start_worker() -> None:
             parent.join()
             os._exit(1)
 
+    keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()
     # webdataset imports torch if it can: seconds and half a gigabyte in each worker, for nothing that writing needs.
@@ -71,7 +75,7 @@ def _encode(record: Record, samples: Samples) -> Encoded:
     if not len(samples) or (record.end and record.start + len(samples) / SAMPLE_RATE < record.end - 0.5):
         return Encoded(record.row, reason="the recording ends before the clip does")
     pcm, flac = to_pcm(samples), io.BytesIO()
-    soundfile.write(flac, pcm, SAMPLE_RATE, format="FLAC")
+    soundfile.write(flac, pcm, SAMPLE_RATE, format="FLAC", compression_level=_FLAC_LEVEL)
     row = json.dumps(record.row, ensure_ascii=False).encode()
     texts = {policy.for_training(record.row["text"]) for policy in POLICIES.values()}
     measures = {

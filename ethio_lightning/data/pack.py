@@ -21,6 +21,7 @@ from ethio_lightning.data.sources.parquet import Selection
 from ethio_lightning.data.writer import ShardWriter
 from ethio_lightning.errors import EthioError
 from ethio_lightning.files import Json, claim, digest, read_json, read_log, replacing, sha256, write_json, write_jsonl
+from ethio_lightning.heap import keep_freed_memory
 from ethio_lightning.progress import Bar, say
 
 _CLIPS_PER_TASK = 8
@@ -107,6 +108,7 @@ def _encoded(records: Iterable[Record], pool: Executor, in_flight: int) -> Itera
 def _write_shards(source: Source, writer: ShardWriter) -> None:
     if done := writer.rows_of_part.total():
         say(f"Going on after {done:,} clips.")
+    keep_freed_memory()
     cores = os.process_cpu_count() or 1
     with (
         ProcessPoolExecutor(cores, initializer=start_worker) as pool,

@@ -1,6 +1,5 @@
 """What the hardware can really do: the device, its precision and its memory."""
 
-import ctypes
 import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
@@ -12,11 +11,11 @@ from pathlib import Path
 import torch
 
 from ethio_lightning.errors import EthioError
+from ethio_lightning.heap import keep_freed_memory
 from ethio_lightning.ranks import Rank
 
 DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 CPU = torch.device("cpu")
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def choose_device(name: str = "auto", local_rank: int = 0) -> torch.device:
@@ -104,8 +103,4 @@ def tune_cpu(ranks_on_node: int = 1) -> None:
         share = (os.cpu_count() or 1) // ranks_on_node
         granted = int(os.environ.get("SLURM_CPUS_PER_TASK", share))
         torch.set_num_threads(max(1, min(torch.get_num_threads(), os.process_cpu_count() or 1, share, granted)))
-    # glibc hands large blocks back to the kernel, and up to half of a step then goes on faulting them in again.
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    keep_freed_memory()

@@ -234,3 +234,14 @@ def test_a_playlist_cannot_pull_in_other_files(tmp_path):
     (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile other.wav\n")
     with pytest.raises(EthioError):
         read_audio(tmp_path / "list.wav")
+
+
+@pytest.mark.parametrize(("rate", "layout"), [(22050, "mono"), (48000, "stereo")])
+def test_joined_recordings_may_change_rate_or_channels(tmp_path, rate, layout):
+    tone = np.sin(np.arange(3 * 16000, dtype=np.float32) / 8) / 2
+    parts = [
+        encode(tmp_path / "a.aac", tone, "aac", 48000, "mono"),
+        encode(tmp_path / "b.aac", tone, "aac", rate, layout),
+    ]
+    joined = read_audio(b"".join(part.read_bytes() for part in parts))
+    assert len(joined) == pytest.approx(sum(len(read_audio(part)) for part in parts), abs=10)
