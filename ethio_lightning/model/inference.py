@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ethio_lightning import hub
 from ethio_lightning.files import Json
+from ethio_lightning.heap import trim_now_and_then
 from ethio_lightning.model import store
 from ethio_lightning.model.acoustic import AcousticModel
 from ethio_lightning.model.device import CPU, DTYPES, autocast, device_and_precision, device_name, for_each
@@ -69,6 +70,7 @@ class TorchBackend:
     def log_probabilities(self, clips: Sequence[NDArray[np.float32]]) -> list[NDArray[np.float32]]:
         if self.packs_clips:
             return self._together(clips)
+        trim_now_and_then()
         # The longest first, so that the cores finish together.
         order = sorted(range(len(clips)), key=lambda position: -len(clips[position]))
         alone = for_each(self._together, [[clips[position]] for position in order], self.model.device)
