@@ -61,7 +61,7 @@ class AcousticModel(nn.Module):
         Otherwise the layers first learn to give that constant, lose the speech in doing so, and long write only blanks.
         """
         counts = np.bincount([label for target in targets for label in target], minlength=len(self.vocabulary.tokens))
-        counts[self.vocabulary.blank] = max(frames - counts.sum(), 0)
+        counts[self.vocabulary.blank] = max(frames - int(counts.sum()), 0)
         self.stock.lm_head.bias.copy_(torch.from_numpy(np.log((counts + 0.5) / frames)))
 
     @override

@@ -207,8 +207,8 @@ def project(hidden: Tensor, *denses: nn.Linear) -> list[Tensor]:
     """The queries, keys and values, one row a frame. Compiled code joins them into one product, which is faster."""
     if not torch.compiler.is_compiling():
         return [linear(hidden, dense) for dense in denses]
-    weights, biases = [dense.weight for dense in denses], [dense.bias for dense in denses]
-    return [F.linear(hidden, torch.cat(weights), torch.cat(biases))]
+    weight, bias = torch.cat([dense.weight for dense in denses]), torch.cat([dense.bias for dense in denses])
+    return [F.linear(hidden, weight, bias)]
 
 
 def attend(

@@ -107,7 +107,8 @@ class CtcModule(L.LightningModule):
         figures = fetch(torch.stack([loss, norm]))
         # Fused AdamW skips the step on this flag, with no wait for the device. Gradients are reduced by now, so every
         # rank decides alike.
-        getattr(optimizer.optimizer, "optim", optimizer.optimizer).found_inf = (~norm.isfinite()).float()
+        adamw: Any = getattr(optimizer.optimizer, "optim", optimizer.optimizer)
+        adamw.found_inf = (~norm.isfinite()).float()
         factor = lr_factor(batch.number, self.total_steps, train.warmup)
         for group in optimizer.param_groups:
             group["lr"] = group["peak_lr"] * factor
