@@ -114,7 +114,9 @@ def test_the_probe_equals_evaluate_and_leaves_training_alone(ethio, tiny, shards
     ],
 )
 def test_each_recipe_exports_what_stock_pipeline_reads_alike(ethio, tiny, tmp_path, recipe, overrides):
-    ethio(*tiny(*overrides, "train.max_steps=3", "train.lr=1e-5", "train.top_lr=1e-4", recipe=recipe))
+    # A head that starts at the prior would write only blanks after three steps, and leave nothing to compare.
+    barely = ["train.max_steps=3", "train.lr=1e-5", "train.top_lr=1e-4", "model.prior_bias=false"]
+    ethio(*tiny(*overrides, *barely, recipe=recipe))
     clips = [samples_of(clip) for clip in demo_clips("test", 4)]
     stock = transformers.pipeline("automatic-speech-recognition", str(tmp_path / "run/model"))
     recognizer = Recognizer.load(tmp_path / "run/model", precision="fp32")
