@@ -9,6 +9,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 from rapidfuzz.distance import Levenshtein
+from safetensors.numpy import load_file
 
 from ethio_lightning import Recognizer
 from ethio_lightning.cli import run
@@ -166,6 +167,14 @@ def test_a_sixth_language_needs_only_its_code(ethio, demo, tmp_path):
     assert any("ƙ" in row["hypothesis"] for row in jsonl(tmp_path / "result/rows.jsonl"))
     ethio("report", tmp_path / "result", "--out", tmp_path / "report")
     assert ",som," in (tmp_path / "report/table-3-wer.csv").read_text()
+
+
+def test_adapting_that_only_does_harm_keeps_the_first_model(ethio, demo, shards, tmp_path):
+    settings = [f"model.encoder={demo}/run/model", f"data.shards={shards}", f"run.dir={tmp_path}/run"]
+    outcome = ethio("train", "adapt", *settings, "train.max_steps=4", "train.lr=1", "train.precision=fp32")
+    assert "No step did better" in outcome.err
+    first, kept = (load_file(folder / "run/model/model.safetensors") for folder in (demo, tmp_path))
+    assert all(np.array_equal(first[name], kept[name]) for name in first)
 
 
 @pytest.mark.skipif(not find_spec("onnxruntime"), reason="onnxruntime has no build for this Python")

@@ -131,7 +131,10 @@ class Validation(_Decoding):
     def finish_step(self, module: CtcModule) -> None:
         step, config = module.global_step, module.config
         due = step == module.total_steps or is_due(step, config.validate.every_steps)
-        if not step or not due or "validation/score" in module.record:
+        if not step:
+            # A trained model competes too, so that adapting never ends worse than it began.
+            due = config.model.keep_head and bool(self.clips)
+        if not due or "validation/score" in module.record:
             return
         standing: Json = {"step": step, "score": None}
         if self.clips:
@@ -143,7 +146,8 @@ class Validation(_Decoding):
             )
             if found["words"]:
                 standing |= {"score": (found["wer"] + found["cer"]) / 2, "wer": found["wer"], "cer": found["cer"]}
-        module.record |= {f"validation/{name}": value for name, value in standing.items() if name != "step"}
+        if step:
+            module.record |= {f"validation/{name}": value for name, value in standing.items() if name != "step"}
         if module.trainer.is_global_zero and not module.divergence():
             if standing["score"] is not None:
                 say(f"Step {step}: validation WER {percent(standing['wer'])}%, CER {percent(standing['cer'])}%")

@@ -165,8 +165,8 @@ def train(config: Config, stop: StopRequest | None = None, callbacks: Sequence[L
             say(f"Stopped after step {step:,}, with everything saved. The same command goes on from there.")
         else:
             run.finished.touch()
-            print(
-                f"Finished {step:,} steps. The best model, from step {best.standing.get('step', step):,}, "
-                f"is {run.model}"
-            )
+            chosen = best.standing.get("step", step)
+            print(f"Finished {step:,} steps. The best model, from step {chosen:,}, is {run.model}")
+            if not chosen:
+                say("No step did better on validation than the model that it began with, so that one is kept.")
     return not checkpointer.interrupted
