@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from ethio_lightning.errors import EthioError
-from ethio_lightning.heap import keep_freed_memory
+from ethio_lightning.heap import keep_few_kernels, keep_freed_memory
 from ethio_lightning.ranks import Rank
 
 DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
@@ -63,6 +63,7 @@ def device_and_precision(device: str, precision: str) -> tuple[torch.device, str
     """For inference in this process, which may be one of a job's."""
     rank = Rank.of_this_process()
     tune_cpu(rank.world_size // rank.nodes)
+    keep_few_kernels(torch.get_num_threads())
     chosen = choose_device(device, rank.local_index)
     return chosen, choose_precision(precision, chosen)
 
