@@ -65,17 +65,22 @@ def _cer(rows: list[Json], hypothesis: str) -> float:
     return 100 * score_rows([whole])["paper"]["micro_cer"]
 
 
-def telephone(trial: Trial) -> None:
-    """8 kHz, 300 to 3,400 Hz, and mu-law."""
-    rows = []
+def _telephone_corpora(trial: Trial) -> tuple[Path, Path]:
+    """A mobile call (8 kHz, 300 to 3,400 Hz, noise 15 dB down, the GSM codec), and clean clips to mix in."""
+    rows, random = [], np.random.default_rng(0)
     for row in [*_lasting(trial.split("train")[::5], 900), *trial.split("validation")[::3], *trial.split("test")]:
         narrow = functional.resample(torch.from_numpy(read_audio(Path(row["audio"]))), 16000, 8000)
         for _ in range(3):
             narrow = functional.lowpass_biquad(functional.highpass_biquad(narrow, 8000, 300), 8000, 3400)
-        soundfile.write(path := trial.folder / f"{row['id']}.wav", narrow.numpy(), 8000, "ULAW")
+        noisy = narrow.numpy() + random.normal(0, float(narrow.std()) * 10 ** (-15 / 20), len(narrow))
+        soundfile.write(path := trial.folder / f"{row['id']}.wav", noisy.clip(-1, 1), 8000, "GSM610")
         rows.append(row | {"audio": str(path)})
-    phone = trial.pack("phone", rows)
-    clean = trial.pack("clean", [*trial.split("train")[1::5], *trial.split("validation")[1::3], *trial.split("test")])
+    clean = [*trial.split("train")[1::5], *trial.split("validation")[1::3], *trial.split("test")]
+    return trial.pack("phone", rows), trial.pack("clean", clean)
+
+
+def telephone(trial: Trial) -> None:
+    phone, clean = _telephone_corpora(trial)
     before = trial.evaluate(trial.model, phone)[0]
     settings = [
         f"model.encoder={trial.model}",
