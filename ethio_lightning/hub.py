@@ -12,13 +12,18 @@ from ethio_lightning.errors import EthioError, first_line
 _SMALL_FILES = ["*.json", "*.txt", "*.model"]
 # Pickled weights only where a model has no others; Transformers reads them with `weights_only`.
 _WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]
+_LONGEST_WAIT_SECONDS = 24 * 3600
 
 
 @contextmanager
 def _reaching(name: str) -> Iterator[None]:
     import httpx2
+    from huggingface_hub import constants
     from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled
 
+    # Sites with a slow mirror set these to "for ever", which overflows the wait for a connection.
+    for limit in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        setattr(constants, limit, min(getattr(constants, limit), _LONGEST_WAIT_SECONDS))
     try:
         yield
     except (httpx2.HTTPError, HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled) as error:

@@ -86,7 +86,8 @@ def test_from_the_hub_nothing_lands_at_home_and_nothing_is_fetched_twice(waxal, 
         hub.broken = {"data/ASR/orm/orm-train-00000.parquet"}
         assert "could not be downloaded" in command("pack", "waxal", "--out", "waxal").stderr
         hub.broken = set()
-        assert command("pack", "waxal", "--out", "waxal").returncode == 0
+        for_ever = dict.fromkeys(["HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"], "1500000000")
+        assert command("pack", "waxal", "--out", "waxal", **for_ever).returncode == 0
         assert hub.downloads == [f"data/ASR/{code}/{code}-train-00000.parquet" for code in ("amh", "orm")]
         assert [path.name for path in (tmp_path / "waxal").rglob("*.parquet")] == ["index.parquet"]
         assert command("fetch", "waxal").returncode == 0
