@@ -23,7 +23,7 @@ _GROUP = tl.constexpr(8)
 _DISTANCES_AT_ONCE = tl.constexpr(32)
 OWN = tl.constexpr(64)
 """The frames that a program owns."""
-TILES = {"forward": (64, 2, 128), "queries": (32, 3, 128), "keys": (32, 3, 128)}
+TILES = {"forward": (64, 2, 128), "queries": (32, 3, 128), "keys": (64, 2, 168)}
 """The frames that it meets at a time, its stages and its registers. They were chosen on an H100."""
 _TILES_FOR_WIDE_ROWS = (32, 2, 255)
 
