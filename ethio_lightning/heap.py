@@ -25,8 +25,9 @@ def keep_freed_memory() -> None:
 
 
 def keep_few_kernels(clips_at_once: int) -> None:
-    """oneDNN, and torch in each thread, keep 1,024 kernels, each for one shape. Strewn over the heap, those of clips
-    long gone cost over a gigabyte. The limits are read at the first product.
+    """oneDNN, and torch in each thread, keep 1,024 kernels, each for one shape.
+
+    Strewn over the heap, those of clips long gone cost over a gigabyte. The limits are read at the first product.
     """
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", str(_KERNELS_FOR_A_CLIP * clips_at_once))
     os.environ.setdefault("LRU_CACHE_CAPACITY", str(_KERNELS_FOR_A_CLIP))

@@ -48,9 +48,7 @@ class AcousticModel(nn.Module):
         return {inner for module in self._frozen for inner in module.modules()}
 
     def share_geez_rows(self) -> None:
-        """Let each Ge'ez row of the head add a vector for its consonant and one for its vowel, so rare letters
-        learn too.
-        """
+        """Each Ge'ez row of the head adds a vector for its consonant and one for its vowel, so rare letters learn."""
         self.register_buffer("parts_of_token", torch.tensor(shared_parts(self.vocabulary.tokens)), persistent=False)
         self.head_parts = nn.Parameter(torch.zeros(self.parts_of_token.shape[1], self.stock.lm_head.in_features))
 

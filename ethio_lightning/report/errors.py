@@ -48,9 +48,7 @@ class Errors:
         return found
 
     def packed(self) -> str:
-        """Compressed, and unpacked only when the system is chosen, so that a page of many large results opens at
-        once.
-        """
+        """Compressed, and unpacked only when the system is chosen, so that a page of large results opens at once."""
         scored = self.entry.scored
         labels = strata.labels(scored.rows) | {
             "status": lambda row: row["status"],

@@ -45,9 +45,7 @@ class Guide:
         self.start: State = (model.start if model else 0, "" if self._terms else None, False)
 
     def _term_step(self, begun: str | None, letter: str) -> tuple[float, str | None]:
-        """The bonus is paid letter by letter, so that a term survives in the beam, and taken back if it is not
-        finished.
-        """
+        """The bonus is paid letter by letter, so that a term survives in the beam. An unfinished one pays it back."""
         if not self._terms:
             return 0.0, None
         if begun is not None and begun + letter in self._beginnings:

@@ -19,9 +19,7 @@ ARRAYS = ("keys", "log_probability", "backoff", "shorter")
 
 
 def _discounts(counts: NDArray[np.int64]) -> NDArray[np.float64]:
-    """For counts of 0, 1, 2 and more, by Chen and Goodman's estimate; a fixed one where the text is too small for
-    it.
-    """
+    """For counts of 0, 1, 2 and more, by Chen and Goodman's estimate; fixed where the text is too small for that."""
     n1, n2, n3, n4 = np.bincount(counts.clip(max=5), minlength=6)[1:5].tolist()
     if min(n1, n2, n3, n4) == 0:
         return np.array([0, 0.75, 1.0, 1.5])
