@@ -196,6 +196,7 @@ def test_the_commands_of_the_own_recordings_page(ethio, demo, tmp_path, monkeypa
     assert "-->" in (tmp_path / "subtitles/interview.srt").read_text()
     card = (shutil.move(tmp_path / "onnx", tmp_path / "moved") / "README.md").read_text()
     assert "CC BY 4.0" in card
+    assert len({file.stat().st_mode for file in (tmp_path / "moved").iterdir()}) == 1
     assert "| paper |" in card
     source, exported = Recognizer.load("runs/adapt/model", precision="fp32"), Recognizer.load("moved")
     for samples in (joined(clips)[:16000], joined(clips)[: 41 * 16000]):

@@ -1,6 +1,7 @@
 """Writing a model as ONNX, for one clip of any length."""
 
 import logging
+import shutil
 import warnings
 from pathlib import Path
 from typing import Any, override
@@ -82,3 +83,5 @@ def write_int8(source: Path, path: Path) -> None:
         )
     finally:
         logging.disable(logging.NOTSET)
+    # The quantizer leaves its weights readable by their owner alone.
+    shutil.copymode(path, f"{path}.data")

@@ -17,7 +17,6 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from ethio_lightning.config import Config
 from ethio_lightning.errors import EthioError, require_format
 from ethio_lightning.files import Json
-from ethio_lightning.heap import trim_now_and_then
 from ethio_lightning.model.acoustic import AcousticModel
 from ethio_lightning.model.device import autocast
 from ethio_lightning.model.gpu import fetch
@@ -92,8 +91,6 @@ class CtcModule(L.LightningModule):
                     # DDP averages over ranks, and the weights already make a mean over the step's clips.
                     self.manual_backward(loss * self.trainer.world_size)
             total += loss.detach()
-            if not self.on_gpu:
-                trim_now_and_then()
         torch.clear_autocast_cache()
         self._update(batch, cast(Tensor, strategy.reduce(total, reduce_op="sum")))
 
