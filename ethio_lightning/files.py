@@ -60,6 +60,11 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
+def share_like_its_folder(path: Path) -> None:
+    """For a file that a library wrote for its owner alone, as safetensors and onnx do."""
+    path.chmod(path.parent.stat().st_mode & 0o666)
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")

@@ -36,7 +36,7 @@ def keep_few_kernels(clips_at_once: int) -> None:
 def trim_now_and_then() -> None:
     """A heap that is kept fills with holes too small to reuse. Call this where little is in use.
 
-    Training does not, since every page given back must be faulted in again.
+    A training step does not, since every page given back must be faulted in again.
     """
     global _trimmed_at
     if (libc := _glibc()) and time.monotonic() - _trimmed_at > _SECONDS_BETWEEN_TRIMS:

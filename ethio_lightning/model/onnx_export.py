@@ -1,7 +1,6 @@
 """Writing a model as ONNX, for one clip of any length."""
 
 import logging
-import shutil
 import warnings
 from pathlib import Path
 from typing import Any, override
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from transformers.models.wav2vec2_bert import modeling_wav2vec2_bert
 
 from ethio_lightning.data import SAMPLE_RATE
+from ethio_lightning.files import share_like_its_folder
 from ethio_lightning.model.acoustic import AcousticModel
 
 
@@ -83,5 +83,4 @@ def write_int8(source: Path, path: Path) -> None:
         )
     finally:
         logging.disable(logging.NOTSET)
-    # The quantizer leaves its weights readable by their owner alone.
-    shutil.copymode(path, f"{path}.data")
+    share_like_its_folder(Path(f"{path}.data"))

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 from ethio_lightning import hub
 from ethio_lightning.errors import EthioError, first_line, require_format
-from ethio_lightning.files import Json, digest, replacing, sha256
+from ethio_lightning.files import Json, digest, replacing, sha256, share_like_its_folder
 from ethio_lightning.model.acoustic import AcousticModel
 from ethio_lightning.text.vocabulary import Vocabulary
 
@@ -118,8 +118,7 @@ def write_tensors(path: Path, tensors: Mapping[str, torch.Tensor], notes: Json) 
         save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path, notes)
     except SafetensorError as error:
         raise OSError(first_line(error)) from error
-    # safetensors writes for its owner alone; a model is as readable as the folder that holds it.
-    path.chmod(path.parent.stat().st_mode & 0o666)
+    share_like_its_folder(path)
 
 
 def save_model(
